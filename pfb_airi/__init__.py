@@ -1,0 +1,25 @@
+"""AIRI and uSARA imaging for radio interferometers.
+
+Each command is a function of the same name and arguments: `pfb_airi.image(ms=..., prefix=...)`.
+Stimela imports this package to find the cabs, so it loads nothing until a command is asked for.
+"""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+from pfb_airi.version import VERSION as __version__  # noqa: F401
+
+
+def _commands() -> dict[str, Any]:
+    return {command.identifier: command for command in import_module("pfb_airi.commands").COMMANDS}
+
+
+def __getattr__(name: str) -> Callable[..., dict[str, Any]]:
+    if name == "commands" or name not in _commands():
+        raise AttributeError(f"module 'pfb_airi' has no attribute {name!r}")
+    return _commands()[name].function()
+
+
+def __dir__() -> list[str]:
+    return sorted([*_commands(), "__version__"])

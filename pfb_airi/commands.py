@@ -1,0 +1,86 @@
+"""The commands, and the Python function of each. Workers load only when one runs."""
+
+import errno
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+from pfb_airi.errors import InputError, ResourceError
+from pfb_airi.options import imaging, making, science
+from pfb_airi.options.declare import build, declared
+
+
+@dataclass(frozen=True)
+class Command:
+    name: str
+    help: str
+    options: type
+    images: tuple[str, ...] = ()  # kinds of image that it writes for each band
+    files: tuple[str, ...] = ()  # endings of the other files that it writes after the prefix
+    figures: tuple[str, ...] = ()  # keys of its result that a recipe can refer to
+
+    @property
+    def identifier(self) -> str:
+        return self.name.replace("-", "_")
+
+    def run(self, given: dict[str, Any]) -> dict[str, Any]:
+        options: Any = build(self.options, given)
+        try:
+            return import_module(f"pfb_airi.workers.{self.identifier}").run(options)
+        except MemoryError as error:
+            raise ResourceError("out of memory: use fewer pixels or workers, or a larger machine") from error
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise ResourceError(f"the disk is full, so nothing was written: {error}") from error
+            if error.filename:
+                raise InputError(f"cannot use {error.filename}: {error.strerror}") from error
+            raise
+
+    def function(self) -> Callable[..., dict[str, Any]]:
+        def call(**given: Any) -> dict[str, Any]:
+            return self.run(given)
+
+        options = declared(self.options)
+        call.__name__ = call.__qualname__ = self.identifier
+        call.__doc__ = "\n".join([self.help, "", *(f"{name}: {item.help}" for name, item in options.items())])
+        keyword, empty = inspect.Parameter.KEYWORD_ONLY, inspect.Parameter.empty
+        call.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+            [inspect.Parameter(name, keyword, default=empty if item.required else item.default) for name, item in options.items()]
+        )
+        return call
+
+
+FIGURES = {
+    "converged": ("bool", "Whether every band converged."),
+    "iterations": ("int", "Most iterations that a band took."),
+    "noise_level": ("float", "Mean noise level of the bands, in Jy/pixel."),
+    "residual_rms": ("float", "Rms of the MFS residual, in Jy/beam."),
+    "flux": ("float", "Total flux of the MFS model, in Jy."),
+    "percent_within_noise": ("float", "Percentage of pixels on which the denoisers agree within the noise level."),
+}
+_SOLVED: dict[str, Any] = {"files": ("summary.json",), "figures": tuple(FIGURES)[:5]}
+COMMANDS = (
+    Command(
+        "image", "Image Measurement Sets: init, grid, airi or usara, and restore.", imaging.ImageOptions,
+        ("dirty", "psf", "model", "residual", "image"), **_SOLVED,
+    ),
+    Command("init", "Read Measurement Sets into a store of Stokes I visibilities.", imaging.InitOptions),
+    Command("grid", "Weight the visibilities; make the dirty image, PSF and noise level.", imaging.GridOptions, ("dirty", "psf")),
+    Command("airi", "Deconvolve with a learned denoiser.", imaging.AiriOptions, ("model", "residual"), **_SOLVED),
+    Command("usara", "Deconvolve with the SARA sparsity prior.", imaging.UsaraOptions, ("model", "residual"), **_SOLVED),
+    Command("restore", "Convolve the model with a beam and add the residual.", imaging.RestoreOptions, ("image",)),
+    Command("degrid", "Predict a model into a column of a Measurement Set.", imaging.DegridOptions),
+    Command(
+        "spectral-index", "Fit a power law to the band images.", science.SpectralIndexOptions, files=("alpha.fits", "alpha-error.fits")
+    ),
+    Command("flux", "Measure flux densities in regions.", science.FluxOptions),
+    Command(
+        "uncertainty", "Map how much the model depends on the denoiser.", science.UncertaintyOptions,
+        ("uncertainty", "mean", "std"), ("uncertainty.json",), ("percent_within_noise",),
+    ),
+    Command("report", "Write one HTML page on a run, or on several side by side.", science.ReportOptions),
+    Command("simulate", "Write a simulated Measurement Set and its true sky.", making.SimulateOptions),
+    Command("train", "Train a denoiser and validate it.", making.TrainOptions),
+)

@@ -1,0 +1,140 @@
+"""The values that pass between steps. Images are [y, x], angles radians, frequencies hertz."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+import numpy.typing as npt
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Array = npt.NDArray[Any]
+LIGHT_SPEED = 299792458.0
+ARCSEC = math.pi / 648000
+FWHM = math.sqrt(8 * math.log(2))  # of a Gaussian, in standard deviations
+PUBLISHED_STEP = 1.98  # over L: the step that the papers define their noise level for
+
+
+@dataclass(frozen=True)
+class Direction:
+    ra: float
+    dec: float
+    frame: str = "fk5"  # or "fk4" (B1950) or "icrs", as astropy names them
+
+    def axes(self) -> Array:
+        """Unit vectors east, north and towards the direction, as rows."""
+        sin_ra, cos_ra, sin_dec, cos_dec = (f(a) for a in (self.ra, self.dec) for f in (math.sin, math.cos))
+        return np.array(
+            [
+                [-sin_ra, cos_ra, 0],
+                [-sin_dec * cos_ra, -sin_dec * sin_ra, cos_dec],
+                [cos_dec * cos_ra, cos_dec * sin_ra, sin_dec],
+            ]
+        )
+
+    def __str__(self) -> str:
+        return f"RA {math.degrees(self.ra) % 360:.6f} deg, Dec {math.degrees(self.dec):.6f} deg ({self.frame})"
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """A SIN-projected pixel grid whose pixel (height // 2, width // 2) is at `centre`."""
+
+    width: int
+    height: int
+    cell: float
+    centre: Direction = Direction(0.0, 0.0)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.height, self.width
+
+    @property
+    def pixels(self) -> int:
+        return self.height * self.width
+
+    @property
+    def radius(self) -> float:
+        """The direction cosine of a corner."""
+        return math.hypot(self.width, self.height) * self.cell / 2
+
+    def cosines(self) -> tuple[Array, Array]:
+        """l (east) as a row and m (north) as a column."""
+        y, x = np.ogrid[: self.height, : self.width]
+        return (self.width // 2 - x) * self.cell, (y - self.height // 2) * self.cell
+
+    def __str__(self) -> str:
+        return f"{self.width} x {self.height} pixels of {self.cell / ARCSEC:.6g} arcsec at {self.centre}"
+
+
+@dataclass(frozen=True)
+class Visibilities:
+    """Stokes I samples. A weight of zero marks one that is not used."""
+
+    uvw: Array  # [row, 3], metres
+    frequency: Array  # [channel], ascending
+    weight: Array  # [row, channel]; in a store, the inverse complex variance times any imaging factor
+    data: Array | None = None  # [row, channel], Jy
+
+
+@dataclass(frozen=True)
+class Beam:
+    """An elliptical Gaussian: full widths at half maximum, and the major axis's angle east of north."""
+
+    major: float
+    minor: float
+    angle: float = 0.0
+
+    def area(self, cell: float) -> float:
+        """In pixels."""
+        return 2 * math.pi * self.major * self.minor / (FWHM * cell) ** 2
+
+
+@dataclass(frozen=True)
+class Band:
+    """What `grid` found for one band. The Hessian H is normalised so that the PSF's peak is 1."""
+
+    frequency: float
+    bandwidth: float
+    samples: int = 0
+    weight_sum: float = 0.0
+    operator_norm: float = 0.0  # L = |H|
+    noise_level: float = 0.0  # sigma, Jy/pixel
+    image_noise: float = 0.0  # thermal rms of the dirty image, Jy/beam
+    noise_is_bound: bool = False  # the sky may have raised the estimate of the noise
+    accuracy: float = 1e-4  # that the gridder needs to keep its errors under the noise
+    w_rms: float = 0.0  # wavelengths
+    w_max: float = 0.0
+
+    @property
+    def mfs_weight(self) -> float:
+        return self.image_noise**-2 if self.samples else 0.0
+
+
+class Hessian(Protocol):
+    """x -> Re A' diag(weights) A x, from Jy/pixel to Jy/beam."""
+
+    def __call__(self, image: Array) -> Array: ...
+
+
+class Prior(Protocol):
+    """The backward step. Images are [y, x] tensors, and `level` is in their units."""
+
+    def adapt(self, guide: Tensor, model: Tensor, level: float, boost: float) -> None:
+        """Prepare for a round of iterations at the noise level `level * boost`.
+
+        `guide` is `model` after one gradient step.
+        """
+
+    def __call__(self, image: Tensor) -> Tensor: ...
+
+    def state(self) -> dict[str, Tensor]:
+        """What a checkpoint must hold for the next round to come out the same."""
+
+    def restore(self, state: dict[str, Tensor]) -> None: ...
+
+    def summary(self) -> dict[str, Any]: ...

@@ -1,0 +1,1 @@
+"""Measurement Sets, stores and FITS files."""

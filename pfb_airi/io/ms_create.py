@@ -1,0 +1,108 @@
+"""Making a new Measurement Set: one field, one window, and the correlations XX and YY."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from casacore import tables
+
+from pfb_airi.core import Array
+from pfb_airi.errors import InputError, ResourceError
+from pfb_airi.io.atomic import partial_name
+from pfb_airi.io.ms_layout import open_table
+from pfb_airi.io.stores import Observation
+
+MARK = "PFB_AIRI_SIMULATION"  # a keyword of the sets that may be replaced
+
+
+@dataclass(frozen=True)
+class Antennas:
+    positions: Array  # [antenna, 3], ITRF metres
+    diameters: list[float]
+    names: list[str]
+
+
+def check_replaceable(path: Path) -> None:
+    if not path.exists():
+        return
+    with suppress(InputError), open_table(path) as table:
+        if table.getkeywords().get(MARK) == path.name and not path.is_symlink():
+            return
+    raise InputError(f"{path} exists and was not written there by `simulate`, so it will not be replaced")
+
+
+def _subtables(antennas: Antennas, observation: Observation, frequency: Array, width: float, duration: float) -> dict[str, dict[str, Any]]:
+    count, widths = len(antennas.names), np.full((1, len(frequency)), width)
+    centre = np.array([[[observation.centre.ra, observation.centre.dec]]])
+    return {
+        "ANTENNA": {
+            "POSITION": antennas.positions,
+            "OFFSET": np.zeros((count, 3)),
+            "DISH_DIAMETER": antennas.diameters,
+            "NAME": antennas.names,
+            "STATION": antennas.names,
+            "MOUNT": ["ALT-AZ"] * count,
+            "TYPE": ["GROUND-BASED"] * count,
+        },
+        "FEED": {
+            "ANTENNA_ID": np.arange(count),
+            "SPECTRAL_WINDOW_ID": np.full(count, -1),
+            "INTERVAL": np.full(count, 1e30),
+            "NUM_RECEPTORS": np.full(count, 2),
+            "BEAM_OFFSET": np.zeros((count, 2, 2)),
+            "POLARIZATION_TYPE": np.array([["X", "Y"]] * count),
+            "POL_RESPONSE": np.array([np.eye(2, dtype=complex)] * count),
+            "RECEPTOR_ANGLE": np.zeros((count, 2)),
+        },
+        "FIELD": {"NAME": [observation.target], **dict.fromkeys(("PHASE_DIR", "DELAY_DIR", "REFERENCE_DIR"), centre)},
+        "SPECTRAL_WINDOW": {
+            "CHAN_FREQ": frequency[None],
+            **dict.fromkeys(("CHAN_WIDTH", "EFFECTIVE_BW", "RESOLUTION"), widths),
+            "NUM_CHAN": [len(frequency)],
+            "REF_FREQUENCY": [frequency[0]],
+            "TOTAL_BANDWIDTH": [widths.sum()],
+            "MEAS_FREQ_REF": [5],
+        },
+        "POLARIZATION": {"NUM_CORR": [2], "CORR_TYPE": np.array([[9, 12]]), "CORR_PRODUCT": np.array([[[0, 0], [1, 1]]])},
+        "DATA_DESCRIPTION": {"SPECTRAL_WINDOW_ID": [0], "POLARIZATION_ID": [0]},
+        "OBSERVATION": {
+            "TELESCOPE_NAME": [observation.telescope],
+            "TIME_RANGE": np.array([[observation.start, observation.start + duration]]),
+        },
+    }
+
+
+@contextmanager
+def creating(
+    path: Path, antennas: Antennas, observation: Observation, frequency: Array, width: float, duration: float
+) -> Iterator[Any]:
+    """Yields the empty main table. The set appears at `path` when it is complete."""
+    partial, shape = partial_name(path), [len(frequency), 2]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    shutil.rmtree(partial, ignore_errors=True)
+    columns = [
+        tables.makearrcoldesc(name, value, 2, shape, "TiledColumnStMan", name, valuetype=kind)
+        for name, value, kind in (("DATA", 0j, "complex"), ("FLAG", False, "boolean"))
+    ]
+    columns += [tables.makearrcoldesc(name, 0.0, 1, [2], options=5, valuetype="float") for name in ("WEIGHT", "SIGMA")]
+    try:
+        with tables.default_ms(str(partial), tables.maketabdesc(columns)) as main:
+            main.putkeyword(MARK, path.name)
+            main.putcolkeyword("UVW", "MEASINFO", {"type": "uvw", "Ref": "J2000"})
+            for name, content in _subtables(antennas, observation, frequency, width, duration).items():
+                with tables.table(str(partial / name), readonly=False, ack=False) as table:
+                    table.addrows(len(next(iter(content.values()))))
+                    for column, values in content.items():
+                        table.putcol(column, values)
+            yield main
+        check_replaceable(path)
+        shutil.rmtree(path, ignore_errors=True)
+        partial.rename(path)
+    except RuntimeError as error:
+        raise ResourceError(f"cannot write {path}; is the disk full? {error}") from error
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)

@@ -1,0 +1,1 @@
+"""The measurement operator, weighting and the noise level."""

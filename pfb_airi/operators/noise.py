@@ -1,0 +1,102 @@
+"""How large the noise really is, from combinations of visibilities in which the sky cancels.
+
+Weights give relative noise at best. For a combination z of nominal inverse variance w, the true
+variance over the nominal one is median(w |z|^2) / ln 2.
+"""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from pfb_airi.core import Array
+
+KEPT = 2**17  # values of each combination
+HIGHEST_SIGNAL_TO_NOISE = 1e5  # of a sample; more is rounding, not noise
+SAME_WITHIN = 0.15  # of the variance: closer windows share one scale, which then adds no scatter
+
+
+@dataclass(frozen=True)
+class NoiseScale:
+    variance: float  # true over nominal
+    error: float  # of its logarithm
+    method: str
+    is_bound: bool = False  # the sky may have raised it
+
+
+def _second_differences(data: Array, weight: Array) -> Array:
+    """w |z|^2 for z = a - 2b + c along the first axis; zero or NaN where a sample is unused."""
+    variance = 1 / weight
+    return np.abs(data[:-2] - 2 * data[1:-1] + data[2:]) ** 2 / (variance[:-2] + 4 * variance[1:-1] + variance[2:])
+
+
+class NoiseMeter:
+    """Gathers the combinations of one window's share of one band, a chunk at a time."""
+
+    def __init__(self) -> None:
+        self.values: dict[str, list[Array]] = defaultdict(list)
+        self.rng = np.random.default_rng(0)
+
+    def _keep(self, name: str, values: Array, share: float) -> None:
+        values = values[np.isfinite(values)]
+        if len(values) > (count := math.ceil(KEPT * share)):
+            values = values[self.rng.integers(len(values), size=count)]
+        self.values[name].append(values)
+
+    def add_nulls(self, nulls: dict[str, Array], data: Array, weight: Array, share: float) -> None:
+        """`share` is this chunk's part of the window's rows."""
+        used = weight > 0
+        for name, values in (nulls | {"signal": data}).items():
+            with np.errstate(all="ignore"):
+                power = weight[used].astype(float) * np.abs(values[used]) ** 2
+            self._keep(name, power[power > 0], share)
+
+    def add_differences(self, data: Array, weight: Array, baseline: Array, time: Array, share: float) -> None:
+        # The same baselines in every chunk would do, but whole ones are needed to have neighbours in time.
+        pairs = np.unique(baseline)
+        rows = np.flatnonzero(np.isin(baseline, pairs[:: math.ceil(data.size / KEPT)]))
+        rows = rows[np.lexsort((time[rows], baseline[rows]))]
+        data, weight, baseline = data[rows].astype(complex), weight[rows].astype(float), baseline[rows]
+        with np.errstate(all="ignore"):
+            for name, power in {
+                "differences in time": _second_differences(data, weight)[baseline[:-2] == baseline[2:]],
+                "differences in frequency": _second_differences(data.T, weight.T),
+            }.items():
+                self._keep(name, power[power > 0], share)
+
+    def result(self) -> NoiseScale | None:
+        """None if the window has no usable sample."""
+        found = {}
+        for name, parts in self.values.items():
+            if count := sum(map(len, parts)):
+                variance = float(np.median(np.concatenate(parts))) / math.log(2)
+                found[name] = NoiseScale(variance, 1.45 / math.sqrt(count), name, "hands" not in name)
+        if "signal" not in found:
+            return None
+        signal = found.pop("signal")
+        floor = signal.variance / HIGHEST_SIGNAL_TO_NOISE**2
+        hands = [scale for scale in found.values() if not scale.is_bound and scale.variance > floor]
+        # Smoothed channels make differences in frequency too small, so they are the last resort.
+        others = [found[name] for name in ("differences in time", "differences in frequency") if name in found]
+        candidates = hands + [scale for scale in others if not hands or "time" in scale.method][:1]
+        if not candidates:
+            return NoiseScale(signal.variance, signal.error, "the scatter of the data", True)
+        # Sky that is left in a combination can only raise it.
+        best = min(candidates, key=lambda scale: math.log(scale.variance) + 3 * scale.error + 0.05 * scale.is_bound)
+        return NoiseScale(max(best.variance, floor), best.error, best.method, best.is_bound and not hands)
+
+
+def pool(scales: list[NoiseScale]) -> list[float]:
+    """The variance scale for each window of a band: a common one, unless its own is clearly different."""
+    logs, errors = np.log([scale.variance for scale in scales]), np.array([scale.error for scale in scales])
+    agree = np.abs(logs - logs[np.argmin(errors)]) < np.maximum(SAME_WITHIN, 4 * np.hypot(errors, errors.min()))
+    return np.exp(np.where(agree, np.average(logs[agree], weights=errors[agree] ** -2), logs)).tolist()
+
+
+def robust_rms(image: Array) -> float:
+    """The standard deviation of an image's noise, from the median absolute deviation."""
+    stride = max(1, round(math.sqrt(image.size / 2**18)))
+    values = image[::stride, ::stride] if image.ndim == 2 else image
+    values = values[np.isfinite(values) & (values != 0)]
+    return 1.4826 * float(np.median(np.abs(values - np.median(values)))) if values.size else 0.0

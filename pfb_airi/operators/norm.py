@@ -1,0 +1,104 @@
+"""The spectral norm of a Hessian, at a cost that does not grow with the image.
+
+The top eigenvector of H is a fringe on the place in the uv plane where the weights are densest, so
+only the samples near such places matter. Moving a clump of samples across the plane only multiplies
+its eigenvectors by a fringe. The clumps are therefore packed together at short baselines, where a
+small image of the same field of view measures them all at once, w-term included.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pfb_airi.core import LIGHT_SPEED, Array, Hessian, Visibilities
+from pfb_airi.operators.gridder import Gridder
+from pfb_airi.operators.weighting import Weighting
+
+REACH = 4  # of a clump, in cells of the weighting grid
+SPACING = 11  # of the packed clumps, in fringes across the image
+SLOTS = [(u, v) for v in range(4) for u in range(-3, 4) if (v > 0 or u > 1) and max(abs(u), v) > 1]
+SIZE = 96  # of the small image
+MOST_SAMPLES = 2**17  # beyond this, a random subset stands for the clumps
+
+
+def lanczos(hessian: Hessian, start: Array, steps: int, tolerance: float) -> float:
+    """The largest eigenvalue, from below."""
+    vector, previous = start / np.linalg.norm(start), np.zeros_like(start)
+    matrix, estimate, coupling = np.zeros((steps + 1, steps + 1)), 0.0, 0.0
+    for step in range(steps):
+        product = hessian(vector)
+        matrix[step, step] = diagonal = float(np.sum(vector * product, dtype=float))
+        product = product - diagonal * vector - coupling * previous
+        matrix[step + 1, step] = coupling = float(np.sqrt(np.sum(product**2, dtype=float)))
+        last, estimate = estimate, float(np.linalg.eigvalsh(matrix[: step + 1, : step + 1])[-1])
+        if (step > 6 and estimate - last < tolerance * estimate) or coupling < 1e-6 * estimate:
+            break
+        vector, previous = product / coupling, vector
+    return estimate
+
+
+class NormMeter:
+    """Finds the clumps in the summed weights of each cell, then gathers their samples as they go by."""
+
+    def __init__(self, weighting: Weighting, density: Array) -> None:
+        self.weighting, self.parts = weighting, list[Array]()
+        rows, columns = weighting.cells
+        plane = density.reshape(-1, columns)
+        pairs = plane[:-1] + plane[1:]
+        # A clump can straddle cells, so they are ranked two by two.
+        score = (pairs + np.roll(pairs, -1, 1)).ravel()
+        stride = max(1, len(score) // 2**16)
+        top = np.flatnonzero(score >= max(np.sort(score[::stride])[-1 - min(2000 // stride, len(score) // 4)], 1e-37))
+        self.centres: list[tuple[int, int]] = []
+        self.wanted = np.zeros(plane.shape, bool)
+        self.wanted[: 3 * REACH, max(0, columns // 2 - 3 * REACH) : columns // 2 + 3 * REACH] = True
+        for cell in top[np.argsort(-score[top], kind="stable")].tolist():
+            v, u = cell // columns + 1, cell % columns + 1 - columns // 2
+            if max(abs(u), v) > 2 * REACH and all(max(abs(u - a), abs(v - b)) > REACH // 2 for a, b in self.centres):
+                self.centres.append((u, v))
+                for sign in (1, -1):
+                    row, column = sign * v, sign * u + columns // 2
+                    self.wanted[max(0, row - REACH) : max(0, row + REACH), max(0, column - REACH) : column + REACH] = True
+                if len(self.centres) == len(SLOTS):
+                    break
+
+    def add(self, samples: Visibilities, cells: Array, weight: Array) -> None:
+        row, channel = np.nonzero(self.wanted.ravel()[cells])
+        uvw = samples.uvw[row] * samples.frequency[channel, None] / LIGHT_SPEED
+        self.parts.append(np.column_stack([uvw, weight[row, channel]]).astype(np.float32))
+        if sum(map(len, self.parts)) > 8 * MOST_SAMPLES:
+            self.parts = [self._thinned()]
+
+    def _thinned(self) -> Array:
+        found = np.concatenate(self.parts)
+        found = found[found[:, 3] > 0]
+        if len(found) > MOST_SAMPLES:
+            # Systematic sampling in proportion to weight keeps the heavy samples and the clumps' sums.
+            total = np.cumsum(found[:, 3], dtype=float)
+            share = total[-1] / MOST_SAMPLES
+            copies = np.diff(np.floor(total / share + 0.5), prepend=0)
+            found[:, 3] = copies * share
+            found = found[copies > 0]
+        return found
+
+    def norm(self, threads: int) -> float:
+        found, geometry = self._thinned().astype(float), self.weighting.geometry
+        extent = np.array([geometry.width, geometry.height]) * geometry.cell
+        per_cell = 1 / (np.array(self.weighting.cells[::-1]) * geometry.cell)
+        # The shortest baselines stay where they are, since they overlap their own mirror images.
+        packed = [found[(np.abs(found[:, :2]) <= 3 * REACH * per_cell).all(axis=1)]]
+        both = np.concatenate([found, found * [-1, -1, -1, 1]])
+        for centre, slot in zip(self.centres, SLOTS, strict=False):
+            clump = both[(np.abs(both[:, :2] - centre * per_cell) <= REACH * per_cell).all(axis=1)]
+            clump[:, :2] += np.array(slot) * SPACING / extent - centre * per_cell
+            packed.append(clump)
+        samples = np.concatenate(packed)
+        # Stretching the shorter side to a square keeps the eigenvalues, but for the w-term's detail.
+        samples[:, :2] *= extent / extent.max()
+        small = replace(geometry, width=SIZE, height=SIZE, cell=float(extent.max()) / SIZE)
+        scale = samples[:, 3].max()
+        packed_samples = Visibilities(samples[:, :3].copy(), np.array([LIGHT_SPEED]), (samples[:, 3:] / scale).astype(np.float32))
+        gridder = Gridder(small, 1e-2, threads)
+        start = np.random.default_rng(0).standard_normal(small.shape, np.float32)
+        largest = lanczos(lambda image: gridder.normal(image, packed_samples), start, 30, 3e-3)
+        return largest * float(scale) * geometry.pixels / small.pixels

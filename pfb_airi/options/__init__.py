@@ -1,0 +1,1 @@
+"""Every option, declared once for the command line, Python, the cabs and the reference."""

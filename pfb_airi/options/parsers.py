@@ -1,0 +1,111 @@
+"""Values as users type them. Each parser raises ValueError with what it expected."""
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from pfb_airi.core import ARCSEC, Beam, Direction
+
+_ANGLES = {
+    **dict.fromkeys(("arcsec", "asec", '"', "″"), ARCSEC),
+    **dict.fromkeys(("arcmin", "amin", "'", "′"), 60 * ARCSEC),
+    **dict.fromkeys(("mas", "masec"), ARCSEC / 1e3),
+    **dict.fromkeys(("uas", "µas", "μas"), ARCSEC / 1e6),
+    **dict.fromkeys(("deg", "°"), 3600 * ARCSEC),
+    "rad": 1.0,
+}
+_FREQUENCIES = {"hz": 1.0, "khz": 1e3, "mhz": 1e6, "ghz": 1e9}
+_METRES = {"m": 1.0, "km": 1e3}
+_WAVELENGTHS = {prefix + name: 10.0 ** (3 * power) for power, prefix in enumerate(("", "k", "m", "g")) for name in ("lambda", "λ")}
+_FRAMES = {"j2000": "fk5", "fk5": "fk5", "b1950": "fk4", "fk4": "fk4", "icrs": "icrs"}
+
+
+def _quantity(text: Any, units: Mapping[str, float], examples: str) -> tuple[float, str]:
+    match = re.fullmatch(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*(\S+)", str(text).strip().lower())
+    if not match or match[2] not in units or not math.isfinite(float(match[1])):
+        raise ValueError(f"expected a number with a unit, such as {examples}")
+    return float(match[1]) * units[match[2]], match[2]
+
+
+def signed_angle(text: Any) -> float:
+    return _quantity(text, _ANGLES, "2.2arcsec, 0.15mas or 1deg")[0]
+
+
+def angle(text: Any) -> float:
+    return positive(signed_angle(text))
+
+
+def frequency(text: Any) -> float:
+    return positive(_quantity(text, _FREQUENCIES, "856MHz or 1.4GHz")[0])
+
+
+def baseline(text: Any) -> tuple[float, bool]:
+    """The length, and whether it is in wavelengths rather than metres."""
+    value, unit = _quantity(text, _METRES | _WAVELENGTHS, "60m, 2km, 200lambda or 5klambda")
+    return non_negative(value), unit in _WAVELENGTHS
+
+
+def positive(value: Any) -> Any:
+    if not value > 0:
+        raise ValueError("must be above zero")
+    return value
+
+
+def non_negative(value: Any) -> Any:
+    return between(0, math.inf)(value)
+
+
+def between(low: float, high: float) -> Callable[[Any], Any]:
+    def check(value: Any) -> Any:
+        if not low <= value <= high:
+            raise ValueError(f"must be at least {low:g}" + (f" and at most {high:g}" if high < math.inf else ""))
+        return value
+
+    return check
+
+
+def size(text: Any) -> tuple[int, int]:
+    """Width and height."""
+    words = re.findall(r"[^\s,x\[\]()]+", str(text).lower())
+    if len(words) not in (1, 2) or not all(word.isdecimal() and int(word) >= 16 for word in words):
+        raise ValueError("expected 16 pixels or more, as 1024 or as width and height, 2048x1024")
+    return int(words[0]), int(words[-1])
+
+
+def indices(text: Any) -> list[range]:
+    """Numbers and inclusive ranges, as in CASA."""
+    spans = []
+    for word in str(text).strip("[]()").split(","):
+        match = re.fullmatch(r"\s*(\d+)\s*(?:[-~]\s*(\d+)\s*)?", word)
+        if not match or int(match[2] or match[1]) < int(match[1]):
+            raise ValueError("expected numbers and inclusive ranges, such as 0,2,5~7")
+        spans.append(range(int(match[1]), int(match[2] or match[1]) + 1))
+    return spans
+
+
+def beam(text: Any) -> Beam:
+    words = [word for word in str(text).split(",") if word.strip()]
+    if len(words) not in (1, 3):
+        raise ValueError("expected a width, 5arcsec, or major, minor and angle, 8arcsec,5arcsec,30deg")
+    shape = Beam(angle(words[0]), angle(words[len(words) // 2]), signed_angle(words[2]) if words[1:] else 0.0)
+    if shape.minor > shape.major:
+        raise ValueError("the major axis comes first")
+    return shape
+
+
+def direction(text: Any) -> Direction:
+    from astropy.coordinates import Latitude, Longitude
+
+    words = str(text).replace(",", " ").split()
+    frame = _FRAMES[words.pop(0).lower()] if words and words[0].lower() in _FRAMES else "fk5"
+    try:
+        ra, dec = words
+        dec = dec.replace(".", ":", 2) if dec.count(".") > 1 else dec  # CASA's -55.30.00.0
+        return Direction(
+            float(Longitude(ra, unit="hourangle" if ":" in ra else None).radian),
+            float(Latitude(dec, unit="deg" if ":" in dec else None).radian),
+            frame,
+        )
+    except (ValueError, TypeError) as error:
+        raise ValueError("expected [frame] RA and Dec, such as 20h20m00s,-55d30m00s or 305deg,-55.5deg") from error

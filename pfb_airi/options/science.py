@@ -1,0 +1,53 @@
+"""Options of the commands that analyse images."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pfb_airi.core import Beam
+from pfb_airi.options import parsers
+from pfb_airi.options.declare import REQUIRED, option
+from pfb_airi.options.imaging import AiriOptions, Prefix, PrimaryBeam, Threads
+
+
+@dataclass(frozen=True)
+class Measuring(PrimaryBeam):
+    source: str = option(
+        "str", "Images to read; auto takes our models, and the restored images of other imagers.", "auto", choices=("auto", "model", "image")
+    )
+
+
+@dataclass(frozen=True)
+class SpectralIndexOptions(Threads, Measuring, Prefix):
+    beam: Beam | None = option(
+        "str", "Common beam, as 5arcsec or 8arcsec,5arcsec,30deg. Default: a circle as wide as the widest restoring beam.", parse=parsers.beam
+    )
+    use_bands: list[range] | None = option("str", "Bands to fit, from 0, such as 0~5. Default: all.", parse=parsers.indices)
+    threshold: float = option(
+        "float", "Blank pixels whose mean over the bands is under this many times its noise.", 5.0, parse=parsers.non_negative
+    )
+    max_error: float = option("float", "Blank pixels whose index is less certain than this.", 1.0, parse=parsers.positive)
+    sign: str = option("str", "S ~ nu^-alpha (minus) or S ~ nu^+alpha (plus).", "minus", choices=("minus", "plus"))
+
+
+@dataclass(frozen=True)
+class FluxOptions(Measuring):
+    regions: Path = option("file", "DS9 or CRTF region file.", REQUIRED)
+    prefix: Path | None = option("prefix", "Prefix of the images to measure.")
+    image: list[Path] = option("file", "FITS image to measure instead; repeat for several.", many=True)
+    output: Path | None = option("output", "Table to write, .ecsv or .csv. Default: PREFIX-flux.ecsv.")
+    scale_error: float = option(
+        "float", "Fractional error of the flux scale, added in quadrature.", 0.0, parse=parsers.between(0, 1)
+    )
+
+
+@dataclass(frozen=True)
+class UncertaintyOptions(AiriOptions):
+    ensemble: list[Path] = option(
+        "file", "Denoiser for the mean and standard deviation; repeat for several. Default: the shipped ones.", many=True
+    )
+
+
+@dataclass(frozen=True)
+class ReportOptions:
+    prefix: list[Path] = option("prefix", "Prefix of a run, ours or WSClean's; repeat to compare.", REQUIRED, many=True)
+    output: Path | None = option("output", "Page to write. Default: the first PREFIX-report.html.")

@@ -1,0 +1,1 @@
+"""What the solver knows of the sky: SARA and the learned denoisers."""

@@ -1,0 +1,129 @@
+"""The compact denoiser: a network that chooses, place by place, how much to shrink."""
+
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from pfb_airi.operators.coverage import FEATURES
+from pfb_airi.priors import frame
+
+LEVELS = 4
+MAX_THRESHOLD = 4.0  # in noise levels
+
+
+@dataclass(frozen=True)
+class Shrinkage:
+    """D(z) = max(0, keep (z - W'(gains Wz)) - threshold), with the frame W.
+
+    For any values of the three this never increases the distance between two images. It is far
+    cheaper than the network that chooses them, so the solver holds it for several iterations.
+    """
+
+    gains: list[Tensor]
+    keep: Tensor
+    threshold: Tensor
+
+    @staticmethod
+    def from_logits(logits: list[Tensor], noise_level: float | Tensor) -> "Shrinkage":
+        """The shrinkage that a `CompactNetwork` asks for, in the units of `noise_level`."""
+        *gains, pixels = (part.sigmoid() if part.requires_grad else part.sigmoid_() for part in logits)
+        drop, threshold = F.pixel_shuffle(pixels.contiguous(), 2).split(1, dim=1)
+        return Shrinkage(gains, 1 - drop, threshold * (MAX_THRESHOLD * noise_level))
+
+    def smooth(self, image: Tensor) -> Tensor:
+        return image - frame.shrink(image, self.gains)
+
+    def unclipped(self, image: Tensor) -> Tensor:
+        return (self.smooth(image) * self.keep).sub_(self.threshold)
+
+    def __call__(self, image: Tensor) -> Tensor:
+        return self.unclipped(image).relu_()
+
+
+def _signed_log(values: Tensor) -> tuple[Tensor, Tensor]:
+    magnitude = values.abs().log1p()
+    return magnitude.copysign(values.detach()), magnitude
+
+
+class _Level(nn.Module):
+    """One resolution of the U-Net: it reads that level's coefficients and writes their gains."""
+
+    def __init__(self, width: int, finer: int, coarser: int) -> None:
+        super().__init__()
+        self.read = nn.Conv2d(3 * frame.CHANNELS, width, 1)
+        self.from_finer = nn.Conv2d(finer, width, 2, stride=2) if finer else nn.Conv2d(4, width, 3, padding=1)
+        self.encode = nn.Conv2d(width, width, 3, padding=1)
+        self.from_coarser = nn.Conv2d(coarser, width, 1) if coarser else None
+        self.decode = nn.Conv2d(width, width, 3, padding=1)
+        self.mix = nn.Conv2d(width, width, 1)
+        self.write = nn.Conv2d(width, frame.CHANNELS, 1)
+        self.slope = nn.Parameter(torch.full((frame.CHANNELS, 1, 1), -0.25))
+        self.context = nn.Linear(64, 2 * width)
+
+
+class CompactNetwork(nn.Module):
+    """A U-Net from an image, in units of its noise level, to the logits of a `Shrinkage`.
+
+    It sees logarithms and sets relative gains, so one network spans any dynamic range, and low
+    precision inside it does not limit the precision of the image.
+    """
+
+    architecture = "compact"
+    multiple = 2**LEVELS  # of the image's sides and of a facet's position
+    reach = 64  # pixels beyond a facet that its logits depend on
+
+    def __init__(self, width: int = 32) -> None:
+        super().__init__()
+        self.width = width
+        widths = [0, width, 2 * width, 2 * width, 2 * width, 0]
+        self.levels = nn.ModuleList(_Level(widths[j + 1], widths[j], widths[j + 2]) for j in range(LEVELS))
+        self.context = nn.Sequential(nn.Linear(FEATURES + 2, 64), nn.SiLU(), nn.Linear(64, 64), nn.SiLU())
+        self.pixels = nn.Conv2d(width, 8, 1)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(
+        self, image: Tensor, step: Tensor, coverage: Tensor, boost: Tensor, low_precision: bool = False
+    ) -> list[Tensor]:
+        """Logits for each level's gains, then for the pixels' own shrinkage and threshold.
+
+        `image` is the noisy image, [B, 1, H, W], and `step` the gradient step that led to it: for
+        plain denoising, the image itself. `coverage`, [B, FEATURES], describes the observation, and
+        `boost`, [B], is the noise level in use over the final one.
+        """
+        stage = torch.stack([boost.log10() / 2, 1 - 1 / boost], dim=1)
+        context = self.context(torch.cat([coverage, stage], dim=1))
+        kind = torch.bfloat16 if low_precision else torch.float32
+        precision = partial(torch.autocast, image.device.type, kind) if low_precision else nullcontext
+        hidden = F.pixel_unshuffle(_signed_log(image)[0], 2).to(kind, memory_format=torch.channels_last)
+        encoded = []
+        for level in self.levels:
+            assert isinstance(level, _Level)
+            coefficients = [frame.analyse(image), frame.analyse(step)]
+            image, step = (part[:, :1].contiguous() for part in coefficients)
+            (signed, magnitude), (change, _) = (_signed_log(part.to(kind)) for part in coefficients)
+            early, late = level.context(context).to(kind)[..., None, None].chunk(2, dim=1)
+            with precision():
+                read = level.read(torch.cat([signed, magnitude, change], dim=1))
+                hidden = F.silu(read.add_(level.from_finer(hidden)).add_(early))
+                hidden = hidden + F.silu(level.encode(hidden))
+            encoded.append((level, hidden, magnitude, late))
+        logits = []
+        for level, skip, magnitude, late in reversed(encoded):
+            with precision():
+                if level.from_coarser is not None:
+                    hidden = F.interpolate(level.from_coarser(hidden), scale_factor=2).add_(skip)
+                hidden = hidden + F.silu(level.decode(hidden).add_(late))
+                hidden = hidden + F.silu(level.mix(hidden))
+            features = hidden.float()
+            logits.append(level.write(features).addcmul_(magnitude, level.slope, value=4))
+        return [*reversed(logits), self.pixels(features).sub_(magnitude[:, :1] + 3)]
+
+    def denoise(self, image: Tensor, noise_level: float) -> Tensor:
+        """Remove white noise from a batch of images, starting from an empty sky."""
+        scaled = image / noise_level
+        logits = self(scaled, scaled, image.new_zeros(len(image), FEATURES), image.new_ones(len(image)))
+        return Shrinkage.from_logits(logits, noise_level)(image)

@@ -1,0 +1,116 @@
+"""AIRI's prior: a denoiser from a shelf, scaled to the noise level."""
+
+import logging
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from pfb_airi.core import Array
+from pfb_airi.operators.coverage import describe
+from pfb_airi.priors.compact import CompactNetwork, Shrinkage
+from pfb_airi.priors.facets import over_facets
+from pfb_airi.priors.shelf import Member, nearest_below
+
+log = logging.getLogger(__name__)
+COMPACT_FACET, PLAIN_FACET = 1408, 512  # a few hundred MB of activations in each case
+import os
+QUICK_ROUNDS, SLOWEST_MEAN = float(os.environ.get('QR',2)), float(os.environ.get('SM',0.1))
+PEAK_CHANGE = 0.1  # the choice of network is revised when the peak has moved by this much
+
+
+class LearnedPrior:
+    """A `Prior`, for images in units of the thermal noise level.
+
+    `densities` are the spectra of H / L and of the thermal noise, and `peak` is the dirty image's.
+    """
+
+    def __init__(
+        self,
+        members: list[Member],
+        peak: float,
+        densities: tuple[Array, Array],
+        devices: Sequence[torch.device],
+        low_precision: bool = False,
+        facet_size: int | None = None,
+    ) -> None:
+        self.members, self.peak, self.densities = members, peak, densities
+        self.devices, self.low_precision, self.facet_size = devices, low_precision, facet_size
+        self.chosen = -1
+        self.networks: dict[torch.device, Any] = {}
+        self.held: Callable[[Tensor], Tensor] | None = None
+        self.multiple = 1
+        self.rounds = 0  # at the final noise level
+        self.seen: list[Tensor] = []
+
+    def _choose(self, model: Tensor, level: float, boost: float) -> None:
+        if len(self.members) > 1 and boost == 1:
+            peak = float(model.max())
+            if peak > 0 and abs(math.log(peak / max(self.peak, 1e-30))) > PEAK_CHANGE:
+                self.peak = peak
+        chosen = nearest_below(self.members, level / max(self.peak, 1e-30))
+        if chosen != self.chosen:
+            log.info("dynamic range %.3g: denoiser %s", self.peak / level, self.members[chosen].path.name)
+            self.chosen, self.networks = chosen, {}
+            for device in self.devices:
+                network = self.members[chosen].load()
+                if isinstance(network, nn.Module):
+                    network.to(device).requires_grad_(False)
+                self.networks[torch.empty(0, device=device).device] = network
+                self.multiple = network.multiple
+
+    def _padded(self, image: Tensor) -> Tensor:
+        rows, columns = (-side % self.multiple for side in image.shape)
+        return (F.pad(image, (0, columns, 0, rows)) if rows or columns else image)[None, None]
+
+    def _facets(self, function: Callable[..., list[Tensor]], images: list[Tensor], default: int) -> list[Tensor]:
+        reach = next(iter(self.networks.values())).reach
+        share = math.ceil(max(images[0].shape) / math.ceil(math.sqrt(len(self.devices)))) + self.multiple
+        return over_facets(function, images, self.facet_size or min(default, share), reach, self.multiple, self.devices)
+
+    def adapt(self, guide: Tensor, model: Tensor, level: float, boost: float) -> None:
+        self._choose(model, level, boost)
+        self.held, sigma = None, level * boost
+        if not isinstance(next(iter(self.networks.values())), CompactNetwork):
+            scale = sigma / self.members[self.chosen].noise_level
+
+            def denoise(image: Tensor) -> list[Tensor]:
+                return [self.networks[image.device](image / scale).relu() * scale]
+
+            self.held = lambda image: self._facets(denoise, [image], PLAIN_FACET)[0]
+            return
+        # What is above the thermal noise is taken to be errors that follow the weights.
+        signal, thermal = self.densities
+        share = min(1, level**-2)
+        features = torch.from_numpy(describe(signal, share * thermal + (1 - share) * signal))[None]
+
+        def logits(image: Tensor, before: Tensor) -> list[Tensor]:
+            context = features.to(image.device), image.new_full((1,), boost)
+            return self.networks[image.device](image / sigma, (image - before).div_(sigma), *context, self.low_precision)
+
+        # The network sees a running mean. Its choice lags the image, and left alone the two can
+        # chase each other round a bright source; the mean has the same fixed points, and reaches one.
+        self.rounds = self.rounds + 1 if boost == 1 else 0
+        weight = max(SLOWEST_MEAN, min(1, QUICK_ROUNDS / max(self.rounds, 1)))
+        new = [self._padded(guide), self._padded(model)]
+        self.seen = new if weight == 1 else [old.lerp(image, weight) for old, image in zip(self.seen, new, strict=True)]
+        self.held = Shrinkage.from_logits(self._facets(logits, self.seen, COMPACT_FACET), sigma)
+
+    def __call__(self, image: Tensor) -> Tensor:
+        assert self.held, "adapt comes first"
+        return self.held(self._padded(image))[0, 0, : image.shape[0], : image.shape[1]]
+
+    def state(self) -> dict[str, Tensor]:
+        numbers = torch.tensor([self.peak, self.rounds], dtype=torch.float64)
+        return {"numbers": numbers} | dict(zip(("guide", "model"), self.seen, strict=False))
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        self.peak, rounds = state["numbers"].tolist() if state else (self.peak, 0)
+        self.rounds, self.seen = int(rounds), [state[name] for name in ("guide", "model") if name in state]
+
+    def summary(self) -> dict[str, Any]:
+        member = self.members[self.chosen]
+        return {"denoiser": member.path.name, "denoiser_noise_level": member.noise_level, "denoiser_sha256": member.checksum}

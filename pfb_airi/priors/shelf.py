@@ -1,0 +1,121 @@
+"""Denoiser files, and shelves of them. Nothing here unpickles."""
+
+import csv
+import hashlib
+import json
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+
+from pfb_airi.errors import InputError
+from pfb_airi.priors.compact import CompactNetwork
+from pfb_airi.priors.dncnn import DnCNN
+from pfb_airi.priors.onnx_network import OnnxNetwork
+
+FORMAT, FORMAT_VERSION = "pfb-airi denoiser", 1
+SHIPPED = Path(__file__).parent / "weights"
+Trainable = CompactNetwork | DnCNN
+
+
+def save_denoiser(path: Path, network: Trainable, noise_level: float, training: dict[str, Any]) -> None:
+    shape = {"width": network.width} | ({"depth": len(network.layers)} if isinstance(network, DnCNN) else {})
+    metadata = {
+        "format": FORMAT,
+        "format_version": str(FORMAT_VERSION),
+        "architecture": network.architecture,
+        "shape": json.dumps(shape),
+        "noise_level": repr(noise_level),
+        "training": json.dumps(training),
+    }
+    path.write_bytes(save({name: value.cpu().contiguous() for name, value in network.state_dict().items()}, metadata))
+
+
+def read_metadata(path: Path) -> dict[str, str]:
+    try:
+        with safe_open(path, "pt") as file:
+            metadata = file.metadata() or {}
+    except (SafetensorError, OSError) as error:
+        raise InputError(f"{path} is not a denoiser in safetensors format: {error}") from error
+    if metadata.get("format") != FORMAT:
+        raise InputError(f"{path} is not a denoiser written by `pfb-airi train`")
+    if int(metadata["format_version"]) > FORMAT_VERSION:
+        raise InputError(f"{path} has format version {metadata['format_version']}, which needs a newer pfb-airi")
+    return metadata
+
+
+def load_denoiser(path: Path) -> Trainable:
+    metadata = read_metadata(path)
+    try:
+        kind = {"compact": CompactNetwork, "dncnn": DnCNN}[metadata["architecture"]]
+        with torch.random.fork_rng(devices=[]):  # initial weights would disturb the caller's generator
+            network = kind(**json.loads(metadata["shape"]))
+        with safe_open(path, "pt") as file:
+            network.load_state_dict({name: file.get_tensor(name) for name in file.keys()})  # noqa: SIM118
+    except (KeyError, TypeError, RuntimeError) as error:
+        raise InputError(f"the weights in {path} do not fit the network that it names") from error
+    return network
+
+
+@dataclass(frozen=True, order=True)
+class Member:
+    noise_level: float  # sigma_s, for images of peak 1
+    path: Path
+
+    @staticmethod
+    def from_file(path: Path) -> "Member":
+        return Member(float(read_metadata(path)["noise_level"]), path)
+
+    @property
+    def checksum(self) -> str:
+        return hashlib.sha256(self.path.read_bytes()).hexdigest()
+
+    def load(self) -> Trainable | OnnxNetwork:
+        return OnnxNetwork(self.path) if self.path.suffix.lower() == ".onnx" else load_denoiser(self.path)
+
+
+def _read_csv(path: Path) -> list[Member]:
+    lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+    members: list[Member] = []
+    for number, line in enumerate(lines, 1):
+        delimiter = ";" if ";" in line else "\t" if "\t" in line.strip() and "," not in line else ","
+        cells = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) if cell.strip()]
+        names_network = any(suffix in line.lower() for suffix in (".onnx", ".safetensors"))
+        if not cells or cells[0].startswith("#") or not (members or names_network):
+            continue  # blank, a comment or a heading
+        try:
+            text, name = cells
+            if not 0 < (level := float(text.replace(",", "."))) < math.inf:
+                raise ValueError
+        except ValueError:
+            raise InputError(f"{path}, line {number}: expected `noise level,path`, found {line.strip()!r}") from None
+        # The authors' imager takes paths from the working folder, so that is tried second.
+        places = [path.parent / Path(name).expanduser(), Path(name).absolute()]
+        if not (found := next((place for place in places if place.is_file()), None)):
+            raise InputError(f"{path}, line {number}: there is no file {name}")
+        members.append(Member(level, found))
+    if not members:
+        raise InputError(f"{path} lists no .onnx or .safetensors networks as `noise level,path`")
+    return members
+
+
+def open_shelf(choice: str) -> list[Member]:
+    """The members that `--denoiser` allows, by ascending noise level."""
+    if choice in ("shelf", "universal"):
+        members = sorted(Member.from_file(path) for path in SHIPPED.glob("*.safetensors"))
+        return members if choice == "shelf" else members[:1]
+    path = Path(choice).expanduser().absolute()
+    if not path.is_file():
+        raise InputError(f"--denoiser {choice}: expected shelf, universal or an existing file")
+    if path.suffix.lower() == ".onnx":
+        raise InputError(f"{choice} does not record its noise level: list it in a CSV file as `noise level,path`")
+    return sorted(_read_csv(path)) if path.suffix.lower() in (".csv", ".txt") else [Member.from_file(path)]
+
+
+def nearest_below(members: list[Member], inverse_dynamic_range: float) -> int:
+    """The member with the largest noise level that is at most sigma / peak, else the first."""
+    return max((i for i, member in enumerate(members) if member.noise_level <= inverse_dynamic_range), default=0)

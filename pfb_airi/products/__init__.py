@@ -1,0 +1,1 @@
+"""Restored images, maps, fluxes and plots."""

@@ -1,0 +1,92 @@
+"""Gaussian beams: fitting one to a PSF, and convolving with one."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from scipy import fft
+
+from pfb_airi.core import FWHM, Array, Beam
+
+MAIN_LOBE = 0.35  # of the peak: the PSF is fitted down to here
+
+
+def covariance(beam: Beam, cell: float) -> Array:
+    """In pixels squared, along x and y. East is towards smaller x."""
+    major = np.array([-math.sin(beam.angle), math.cos(beam.angle)])
+    minor = np.array([major[1], -major[0]])
+    return (beam.major**2 * np.outer(major, major) + beam.minor**2 * np.outer(minor, minor)) / (FWHM * cell) ** 2
+
+
+def _main_lobe(psf: Array) -> tuple[Array, Array, Array]:
+    """Offsets and values of the pixels that slope down from the middle one, as far as `MAIN_LOBE`."""
+    row, column = (side // 2 for side in psf.shape)
+    reach = 8
+    while True:
+        reach = min(2 * reach, row - 1, column - 1)
+        patch = psf[row - reach : row + reach + 1, column - reach : column + reach + 1] / psf[row, column]
+        lobe = np.zeros(patch.shape, bool)
+        lobe[reach - 1 : reach + 2, reach - 1 : reach + 2] = True
+        for _ in range(reach - 1):
+            for shift, axis in ((1, 0), (-1, 0), (1, 1), (-1, 1)):
+                above = np.roll(np.where(lobe, patch, 0), shift, axis)
+                lobe |= (patch > MAIN_LOBE) & (patch <= above * 1.02)
+        if not (lobe[[0, -1]].any() or lobe[:, [0, -1]].any()) or reach >= min(row - 1, column - 1, 128):
+            y, x = np.nonzero(lobe)
+            return x - reach, y - reach, patch[lobe].astype(float)
+
+
+def fit_beam(psf: Array, cell: float) -> Beam:
+    """The Gaussian of peak 1 that fits the PSF's main lobe in least squares."""
+    x, y, values = _main_lobe(psf)
+    terms = np.stack([x * x, 2 * x * y, y * y], axis=1) / -2
+    model = values.clip(0.01, 1)
+    target = np.log(model)
+    for _ in range(8):  # Gauss-Newton, from the fit to the logarithm
+        xx, xy, yy = solution = np.linalg.lstsq(terms * model[:, None], target * model)[0]
+        model = np.exp((terms @ solution).clip(-5, 1))
+        target = np.log(model) + (values.clip(0.01) / model - 1).clip(-1, 1)
+    curvatures, axes = np.linalg.eigh([[xx, xy], [xy, yy]])
+    # With one baseline or a linear array the lobe is a ridge, as long as the image.
+    major, minor = FWHM * cell / np.sqrt(curvatures.clip((2 * FWHM / min(psf.shape)) ** 2))
+    return Beam(float(major), float(minor), (math.atan2(-axes[0, 0], axes[1, 0]) + math.pi / 2) % math.pi - math.pi / 2)
+
+
+def _filter(image: Array, spectrum_of: Callable[[tuple[int, int]], Array], spread: Array, threads: int) -> Array:
+    height, width = image.shape
+    margins = 6 * np.sqrt(np.diag(spread).clip(0)[::-1]) + 2
+    rows, columns = (fft.next_fast_len(side + int(min(margin, 2 * side)), True) for side, margin in zip(image.shape, margins, strict=True))
+    spectrum = fft.rfft2(image, (rows, columns), workers=threads)
+    spectrum *= spectrum_of((rows, columns))
+    return fft.irfft2(spectrum, (rows, columns), workers=threads)[:height, :width].astype(np.float32)
+
+
+def _gaussian(form: Array, x: Array, y: Array) -> Array:
+    x, y, form = (values.astype(np.float32) for values in (x, y[:, None], form / -2))
+    return np.exp(np.maximum(form[0, 0] * x**2 + 2 * form[0, 1] * x * y + form[1, 1] * y**2, -60))
+
+
+def restore(model: Array, beam: Beam, cell: float, threads: int = 1) -> Array:
+    """A model in Jy/pixel as Jy/beam: convolved with the beam, whose peak is 1."""
+    spread = covariance(beam, cell)
+
+    def spectrum(shape: tuple[int, int]) -> Array:
+        y, x = (fft.fftfreq(side) * side for side in shape)
+        return fft.rfft2(_gaussian(np.linalg.inv(spread), x, y), workers=threads).real
+
+    return _filter(model, spectrum, spread, threads)
+
+
+def can_smooth(old: Beam, new: Beam) -> bool:
+    return bool(np.linalg.eigvalsh(covariance(new, new.major) - covariance(old, new.major))[0] > -1e-5)
+
+
+def smooth(image: Array, old: Beam, new: Beam, cell: float, threads: int = 1) -> Array:
+    """An image in Jy/beam at a beam that is wider all round."""
+    spread = covariance(new, cell) - covariance(old, cell)
+
+    def spectrum(shape: tuple[int, int]) -> Array:
+        gain = np.float32(new.area(cell) / old.area(cell))
+        return gain * _gaussian(math.tau**2 * spread, fft.rfftfreq(shape[1]), fft.fftfreq(shape[0]))
+
+    return _filter(image, spectrum, spread, threads)

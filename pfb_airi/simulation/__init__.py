@@ -1,0 +1,1 @@
+"""Procedural skies, arrays and observations."""

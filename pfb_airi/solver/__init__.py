@@ -1,0 +1,1 @@
+"""Forward-backward iterations, major cycles and stopping."""

@@ -1,0 +1,269 @@
+"""Forward-backward: x <- D(x + (b - H x) / L), with momentum, continuation and major cycles.
+
+Between major cycles H is an approximation G: the gradient is the exact one at the last major
+cycle's model, the anchor, less G (x - anchor). Each major cycle shows how wrong G was. That sets
+when the next one is due, and, if G is not safe, moves on to a better one, and in the end to H.
+
+Inside, models are in units of the thermal noise level and gradients are divided by L.
+"""
+
+import logging
+import math
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pfb_airi.core import Array, Band, Hessian, Prior
+from pfb_airi.errors import DivergenceError
+from pfb_airi.operators.noise import robust_rms
+from pfb_airi.solver import noise_floor
+from pfb_airi.solver.iteration import Schedule, advance
+
+log = logging.getLogger(__name__)
+Approximation = Callable[[Tensor], Tensor]  # of H / L
+ALLOWED_ERROR = float(os.environ.get("AE", 0.5))  # of the approximate gradient, over the noise in it
+FINAL_ERROR = 0.25  # the same, in the last major cycle
+UNSAFE_CURVATURE = 1.4  # H over G along a step; from 2 on, even major cycles without momentum diverge
+LONGEST_CYCLE, EXACT_CYCLE = 128, 16  # iterations
+SETTLED = 2e-3  # relative change per iteration under which the residual shows the noise
+PATIENCE = 200  # iterations after which it is taken to, if it has stopped falling
+
+
+@dataclass(frozen=True)
+class Problem:
+    dirty: Array  # Jy/beam
+    band: Band
+    hessian: Hessian
+    approximations: Sequence[Callable[[], Approximation]] = ()  # ever better, and made only if needed
+    mask: Array | None = None
+    start: Array | None = None  # Jy/pixel
+
+
+@dataclass(frozen=True)
+class Settings:
+    schedule: Schedule
+    tolerance: float
+    max_iterations: int
+    step: float = 1.0  # over L
+    noise_level: float | None = None  # Jy/pixel, if it is not to be revised
+    regularisation: float = 1.0
+
+
+@dataclass
+class State:
+    """All that decides how a run goes on, besides its prior's own state."""
+
+    model: Tensor
+    previous: Tensor
+    anchor: Tensor
+    gradient: Tensor  # exact, at the anchor
+    level: float  # the noise level over the thermal one
+    boost: float  # of the noise level, during continuation
+    iteration: int = 0
+    anchored_at: int = 0
+    restarted_at: int = 0  # when momentum last started from nothing
+    levelled_at: int = 0  # when the noise level last changed
+    approximation: int = 0  # index; past the last one, the Hessian is exact
+    accelerated: bool = True
+    mismatch: float = math.inf  # |(H - G) d| / |G d| for the last major cycle's step d
+    error: float = 0.0  # of that cycle's gradient, over the noise in it
+    change: float = 1.0
+    residual: float = math.inf  # robust rms over the thermal noise
+    revisions: int = 0
+    level_checked: bool = False
+    converged: bool = False
+    history: list[dict[str, float]] = field(default_factory=list)  # one entry for each major cycle
+
+
+def _rms(image: Tensor) -> float:
+    return float(torch.linalg.vector_norm(image)) / math.sqrt(image.numel())
+
+
+def _relative_change(new: Tensor, old: Tensor) -> float:
+    """The larger of the changes in bright and in faint structure."""
+    pairs = (new, old), (new.log1p(), old.log1p())
+    return max(_rms(a - b) / max(_rms(a), 1e-3) for a, b in pairs)
+
+
+class Solver:
+    """Call `step` until `finished`. A run can be rebuilt from its `state` between any two steps."""
+
+    def __init__(self, problem: Problem, prior: Prior, settings: Settings, device: torch.device, state: State | None = None) -> None:
+        self.problem, self.prior, self.settings, self.device = problem, prior, settings, device
+        band = problem.band
+        self.unit = band.noise_level * band.operator_norm  # of a gradient, in Jy/beam
+        self.noise = band.image_noise / self.unit  # thermal rms of a gradient
+        self.dirty = self._tensor(problem.dirty / self.unit)
+        self.mask = None if problem.mask is None else self._tensor(problem.mask)
+        self.state = state or self._initial_state()
+        self.approximate: Approximation | None = None
+        self._choose_approximation()
+
+    def _tensor(self, image: Array) -> Tensor:
+        return torch.from_numpy(np.array(image, np.float32, copy=None)).to(self.device)
+
+    def _exact_gradient(self, model: Tensor) -> Tensor:
+        product = self._tensor(self.problem.hessian(model.cpu().numpy()))
+        return torch.add(self.dirty, product, alpha=-1 / self.problem.band.operator_norm)
+
+    def _initial_state(self) -> State:
+        sigma, start = self.problem.band.noise_level, self.problem.start
+        model = torch.zeros_like(self.dirty) if start is None else self._tensor(start.clip(0) / sigma)
+        model = model if self.mask is None else model * self.mask
+        gradient, level = self._exact_gradient(model), (self.settings.noise_level or sigma) / sigma
+        boost = self.settings.schedule.first_boost * float(gradient.max()) / (level * self.settings.regularisation)
+        return State(model, model, model, gradient, level, max(1.0, boost), level_checked=bool(self.settings.noise_level))
+
+    def _choose_approximation(self) -> None:
+        self.approximate = None  # frees its memory before the next is made
+        if self.state.approximation < len(self.problem.approximations):
+            self.approximate = self.problem.approximations[self.state.approximation]()
+        self._set_anchor(self.state.anchor, self.state.gradient)
+
+    def _set_anchor(self, model: Tensor, gradient: Tensor) -> None:
+        self.state.anchor, self.state.gradient = model, gradient
+        self.corrected = gradient + self.approximate(model) if self.approximate else self.dirty
+
+    def forward(self, image: Tensor) -> Tensor:
+        """One gradient step."""
+        if self.approximate:
+            return (image + self.corrected).sub_(self.approximate(image))
+        return torch.add(image, self._exact_gradient(image), alpha=self.settings.step)
+
+    def iterate(self, image: Tensor) -> Tensor:
+        result = self.prior(self.forward(image))
+        return result if self.mask is None else result * self.mask
+
+    @property
+    def finished(self) -> bool:
+        state = self.state
+        return state.converged or state.anchored_at >= self.settings.max_iterations
+
+    @property
+    def sigma(self) -> float:
+        """The final noise level, over the thermal one."""
+        return self.state.level * self.settings.regularisation
+
+    def step(self) -> None:
+        """A major cycle if one is due, else a round of iterations."""
+        state = self.state
+        age, guide = state.iteration - state.anchored_at, None
+        if age and self.approximate:
+            guide = self.forward(state.model)
+            error = state.mismatch * _rms(guide - state.model - state.gradient) / (self.noise * self.sigma * state.boost)
+            due = error > ALLOWED_ERROR or math.isinf(state.mismatch) or age >= LONGEST_CYCLE
+            if state.boost == 1 and age >= (EXACT_CYCLE if state.level_checked else 3 * self.settings.schedule.round):
+                due |= state.change < (self.settings.tolerance if state.level_checked else SETTLED)
+        else:
+            due = age >= EXACT_CYCLE
+        if due or state.iteration >= self.settings.max_iterations or not math.isfinite(state.change):
+            self._major_cycle()
+        else:
+            self._round(self.forward(state.model) if guide is None else guide)
+
+    def _round(self, guide: Tensor) -> None:
+        state, schedule = self.state, self.settings.schedule
+        self.prior.adapt(guide, state.model, self.sigma, state.boost)
+        del guide
+        before, count = state.model, min(schedule.round, self.settings.max_iterations - state.iteration)
+        for _ in range(count):
+            run = state.iteration - state.restarted_at
+            momentum = min(schedule.momentum, run / (run + 2)) * state.accelerated
+            state.model, state.previous = advance(state.model, state.previous, momentum, self.iterate)
+            state.iteration += 1
+        state.change = _relative_change(state.model / self.sigma, before / self.sigma) / count
+        if state.boost > 1:
+            state.levelled_at = state.iteration
+            if state.error < 4 * ALLOWED_ERROR:  # else the model would take the error for sky
+                state.boost = max(1.0, state.boost * schedule.boost_decay)
+
+    def _major_cycle(self) -> None:
+        state = self.state
+        finite = bool(torch.isfinite(state.model).all())
+        gradient = self._exact_gradient(state.model) if finite else state.gradient * math.nan
+        worse = not _rms(gradient) < 3 * max(_rms(self.dirty), _rms(state.gradient) / 2)
+        if self.approximate:
+            step, true = state.model - state.anchor, state.gradient - gradient
+            expected = self.approximate(step)
+            wrong = _rms(true - expected)
+            state.mismatch = wrong / max(_rms(expected), 1e-30)
+            state.error = wrong / (self.noise * self.sigma * state.boost)
+            curvature = float((step * true).sum()) / max(float((step * expected).sum()), 1e-30)
+            log.debug("it %d boost %.1f change %.1e mismatch %.3f error %.2f curvature %.2f rms %.3f", state.iteration, state.boost, state.change, state.mismatch, state.error, curvature, state.residual)
+            if worse or (state.error > FINAL_ERROR and (curvature > UNSAFE_CURVATURE or state.mismatch > 1)):
+                self._tighten(gradient, undo=worse or curvature > 2)
+                return
+        elif worse:
+            self._slow_down()
+            return
+        self._set_anchor(state.model, gradient)
+        state.anchored_at = state.iteration
+        self._review()
+
+    def _undo_cycle(self) -> None:
+        state = self.state
+        state.model = state.previous = state.anchor
+        state.anchored_at = state.restarted_at = state.levelled_at = state.iteration
+        state.change = 1.0
+        state.boost = max(state.boost, self.settings.schedule.first_boost * float(state.gradient.max()) / self.sigma)
+        self.prior.restore({})
+
+    def _tighten(self, gradient: Tensor, undo: bool) -> None:
+        state = self.state
+        if undo:
+            self._undo_cycle()
+        else:
+            state.anchor, state.gradient, state.anchored_at = state.model, gradient, state.iteration
+        state.approximation, state.mismatch, state.error = state.approximation + 1, math.inf, 0.0
+        self._choose_approximation()
+        better = "a wider one" if self.approximate else "the exact operator"
+        log.info("iteration %d: the PSF is too poor a stand-in here; going on with %s", state.iteration, better)
+
+    def _slow_down(self) -> None:
+        state = self.state
+        if not (state.accelerated and self.settings.schedule.momentum) or state.iteration >= self.settings.max_iterations:
+            raise DivergenceError(f"the iteration diverged at step {state.iteration}: check the denoiser and the data")
+        log.warning("iteration %d: the residual grew; going back, and on without acceleration", state.iteration)
+        state.accelerated = False
+        self._undo_cycle()
+
+    def _review(self) -> None:
+        """Check the noise level against the residual, and whether the run has converged."""
+        state, last = self.state, self.state.residual
+        state.residual = robust_rms(state.gradient.cpu().numpy()) / self.noise
+        sigma = self.problem.band.noise_level
+        state.history.append(
+            {
+                "iteration": state.iteration,
+                "relative_change": state.change,
+                "residual_rms": _rms(state.gradient) * self.unit,
+                "flux": float(state.model.sum()) * sigma,
+                "noise_level": self.sigma * state.boost * sigma,
+            }
+        )
+        held = state.iteration - state.levelled_at
+        if state.boost > 1 or held < EXACT_CYCLE:
+            return
+        level = state.level
+        if not state.level_checked:
+            level = noise_floor.revised_level(level, state.residual, float(state.model.max()), self.problem.band.noise_is_bound)
+            steady = state.residual > 0.95 * last and (state.change < SETTLED or held >= PATIENCE)
+            if level > state.level and not steady:
+                return
+            state.revisions += level != state.level
+            state.level_checked = (level == state.level and (steady or not self.problem.band.noise_is_bound)) or state.revisions >= noise_floor.MOST_REVISIONS
+        if level != state.level:
+            log.info("the residual is %.3g times the thermal noise: the noise level is now %.3g Jy/pixel", state.residual, level * self.settings.regularisation * sigma)
+            # A short continuation clears away what was fitted to errors.
+            state.boost = max(3.0 if self.settings.schedule.first_boost else 1.0, state.level / level if self.settings.schedule.first_boost else 1.0)
+            state.level, state.levelled_at, state.residual = level, state.iteration, math.inf
+        elif state.level_checked:
+            state.converged = state.change < self.settings.tolerance and state.error < FINAL_ERROR
+
+    def images(self) -> tuple[Array, Array]:
+        """The last major cycle's model in Jy/pixel, and its exact residual in Jy/beam."""
+        return (self.state.anchor * self.problem.band.noise_level).cpu().numpy(), (self.state.gradient * self.unit).cpu().numpy()

@@ -1,0 +1,105 @@
+"""Training inside the solver, on a pool of problems that are part of the way to their solution.
+
+A step takes a few problems, lets the network choose their shrinkage, and advances them by one
+round. Back-propagating through that round alone would miss the slow modes, which hold most of the
+error. So each problem also carries its adjoint u = dloss/dx + J'u, which is advanced beside it and
+tends to the gradient at the fixed point.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pfb_airi.priors.compact import CompactNetwork, Shrinkage
+from pfb_airi.solver.iteration import AIRI, advance
+from pfb_airi.training.loss import image_loss, variance_gradients
+from pfb_airi.training.problems import Sampling, SkyMaker, draw_problem
+
+BATCH_PIXELS = 2**16
+POOL_BATCHES = 24
+ADJOINT_MEMORY = 0.993  # per iteration: a run is finite, so the slowest modes must not count in full
+Problem = dict[str, Tensor]
+
+
+def convolve(image: Tensor, spectrum: Tensor) -> Tensor:
+    return torch.fft.irfft2(torch.fft.rfft2(image) * spectrum)
+
+
+class Pool:
+    """Problems of one size, with peaks of up to `dynamic_range` noise levels."""
+
+    def __init__(
+        self, rng: np.random.Generator, size: int, skies: SkyMaker, samplings: list[Sampling], dynamic_range: float, device: torch.device
+    ) -> None:
+        self.rng, self.size, self.skies, self.samplings = rng, size, skies, samplings
+        self.dynamic_range, self.device = dynamic_range, device
+        self.batch = max(1, BATCH_PIXELS // size**2)
+        self.problems: dict[int, Problem] = {}
+        self.typical_gradient = 0.0
+
+    def _fresh(self) -> Problem:
+        rng = self.rng
+        # Most patches of a large image are far fainter than its peak, and some are empty.
+        sky = self.skies(rng, self.size, self.dynamic_range ** rng.beta(1.7, 1.9)) * (rng.random() > 0.04)
+        fields = draw_problem(rng, sky, self.samplings[rng.integers(len(self.samplings))])
+        elsewhere = 10 ** rng.uniform(0, 2) if rng.random() < 0.3 else 1
+        fields["boost"] = np.array(max(1, AIRI.first_boost * fields["dirty"].max() * elsewhere))
+        fields["life"] = np.array(3 + rng.exponential(9 if rng.random() < 0.9 else 40))  # rounds at boost 1
+        problem = {name: torch.tensor(value, dtype=torch.float32, device=self.device) for name, value in fields.items()}
+        return problem | dict.fromkeys(("x", "x_before", "u", "u_before"), torch.zeros_like(problem["sky"]))
+
+    def _advance(self, batch: Problem, shrinkage: Shrinkage, dirty: Tensor, level: Tensor) -> tuple[Tensor, Tensor]:
+        """One round of the images and of their adjoints. Returns the losses and the last denoiser input."""
+        x, x_before, u, u_before = (batch[name] for name in ("x", "x_before", "u", "u_before"))
+        unmeasured = 1 - batch["signal"]
+        with torch.no_grad():
+            for _ in range(AIRI.round):
+                x, x_before = advance(x, x_before, AIRI.momentum, lambda y: shrinkage(convolve(y, unmeasured).add_(dirty)))
+        result = x.clone().requires_grad_()
+        loss = image_loss(result, batch["sky"], level, convolve(result - batch["sky"], batch["signal"]))
+        (source,) = torch.autograd.grad(loss.sum(), result)
+        with torch.no_grad():
+            passed = shrinkage.keep * (x > 0) * ADJOINT_MEMORY
+            for _ in range(AIRI.round):
+                u, u_before = advance(u, u_before, AIRI.momentum, lambda v: convolve(shrinkage.smooth(passed * v), unmeasured).add_(source))
+        batch |= {"x": x, "x_before": x_before, "u": u, "u_before": u_before}
+        return loss.detach(), convolve(x, unmeasured).add_(dirty)
+
+    def step(self, network: CompactNetwork, low_precision: bool, guidance: float) -> tuple[float, Tensor]:
+        """Advance a batch, and add its gradient to the network's; `guidance` weighs `variance_gradients`.
+
+        Returns the loss, and what the network saw, in units of the noise level in use.
+        """
+        chosen = self.rng.choice(self.batch * POOL_BATCHES, self.batch, replace=False).tolist()
+        problems = [self.problems.pop(index, None) or self._fresh() for index in chosen]
+        batch = {name: torch.stack([problem[name] for problem in problems]) for name in problems[0]}
+        level = batch["boost"].view(-1, 1, 1, 1)
+        dirty = batch["dirty"] + (level - 1) * batch["clutter"]
+        step = (dirty - convolve(batch["x"], batch["signal"])) / level
+        guide = batch["x"] / level + step
+        logits = network(guide, step, batch["features"], batch["boost"], low_precision)
+        leaves = [part.detach().requires_grad_() for part in logits]
+        shrinkage = Shrinkage.from_logits(leaves, level)
+        loss, noisy = self._advance(batch, shrinkage, dirty, level)
+
+        unclipped = shrinkage.unclipped(noisy)
+        # A pixel just below zero still learns, or emission that was once missed would stay missed.
+        alive = torch.where(batch["x"] > 0, 1.0, 0.5 * torch.exp(unclipped.detach().clamp(max=0) / (0.3 * level)))
+        gradients = torch.autograd.grad(unclipped, leaves, batch["u"] * alive)
+        # Gradients have long tails, so each problem's is clipped.
+        norm = torch.stack([part.square().sum((1, 2, 3)) for part in gradients]).sum(0).sqrt().nan_to_num(0, 0)
+        middle = float(norm.median())
+        self.typical_gradient = 0.98 * (self.typical_gradient or middle) + 0.02 * middle
+        scale = 1 / (norm.clamp(min=self.typical_gradient + 1e-12).view(-1, 1, 1, 1) * self.batch**0.5)
+        pulls = [part.nan_to_num_(0, 0, 0) * scale for part in gradients]
+        if guidance:
+            for pull, extra in zip(pulls, variance_gradients(leaves[:-1], batch["sky"] / level), strict=False):
+                pull.add_(extra, alpha=guidance / (8 * BATCH_PIXELS) ** 0.5)
+        torch.autograd.backward(logits, pulls)
+
+        batch["life"] = batch["life"] - (batch["boost"] == 1).float()
+        batch["boost"] = (batch["boost"] * AIRI.boost_decay).clamp(min=1)
+        for row, index in enumerate(chosen):
+            if batch["life"][row] > 0 and norm[row] > 0 and batch["x"][row].max() < 1e3 * self.dynamic_range:
+                self.problems[index] = {name: value[row].clone() for name, value in batch.items()}
+        return float(loss.mean()), guide

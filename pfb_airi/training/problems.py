@@ -1,0 +1,89 @@
+"""Small periodic imaging problems, in units of the noise level, for training inside the solver."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import fft
+
+from pfb_airi.core import Array
+from pfb_airi.operators import coverage
+from pfb_airi.operators.weighting import briggs_factor
+from pfb_airi.simulation import arrays
+from pfb_airi.simulation.skies import log_uniform
+
+SIZES = (64, 128, 256)
+SkyMaker = Callable[[np.random.Generator, int, float], Array]  # (generator, size, peak) -> sky
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """For each of `SIZES`, the half spectra of H / L and of the noise in a gradient step."""
+
+    signal: dict[int, Array]
+    noise: dict[int, Array]
+    features: Array
+
+
+def white_sampling() -> Sampling:
+    """Plain denoising: every spatial frequency is measured alike."""
+    flat = {size: np.ones((size, size // 2 + 1), np.float32) for size in SIZES}
+    return Sampling(flat, flat, np.zeros(coverage.FEATURES, np.float32))
+
+
+def random_sampling(rng: np.random.Generator) -> Sampling:
+    """A random array, track, bandwidth, cell and weighting."""
+    layout = str(rng.choice(arrays.LAYOUTS, p=[0.45, 0.2, 0.2, 0.15]))
+    antennas = int(rng.integers(20, 65) if rng.random() < 0.9 else rng.integers(8, 20))
+    latitude = rng.uniform(0.3, 0.9)
+    positions = arrays.equatorial(arrays.generate_layout(rng, layout, antennas, 1.0), latitude)
+    hours = log_uniform(rng, 0.1, 2) if rng.random() < 0.3 else rng.uniform(2, 11)
+    angles = (np.linspace(-0.5, 0.5, int(4 + 14 * hours)) * hours + rng.normal(0, 0.7)) * np.pi / 12
+    uv = arrays.track(positions, angles, np.clip(latitude + rng.normal(0, 0.4), 0, 1.5))[..., :2]
+    uv = uv.reshape(-1, 2) * (1 + log_uniform(rng, 0.003, 0.3) * rng.random((uv[..., 0].size, 1)))
+    length = np.hypot(*uv.T)
+    shortest = log_uniform(rng, 0.01, 0.1) if rng.random() < 0.3 else log_uniform(rng, 0.001, 0.01)
+    u, v = (uv[length > shortest * length.max()] / length.max() / log_uniform(rng, 2, 7)).T
+
+    # Weights and norms belong to the large image that the problem is a patch of.
+    cells = int(log_uniform(rng, 256, 1500))
+    column, row = (np.rint(axis * np.sign(v) * cells).astype(int) for axis in (u, v))
+    _, cell, counts = np.unique(row * 2 * cells + column, return_inverse=True, return_counts=True)
+    weighting = rng.choice(["natural", "briggs", "uniform"], p=[0.25, 0.65, 0.1])
+    factor = briggs_factor(counts.astype(float), str(weighting), rng.uniform(-1, 1))
+    spectra = []
+    for power in (1, 2):
+        weight = factor[cell] ** power
+        planes = {size: coverage.uv_density(u, v, weight, size) for size in SIZES}
+        norm = max((counts * factor**power).max() * cells**2 / 2, *(plane.max() for plane in planes.values()))
+        spectra.append({size: plane / norm for size, plane in planes.items()})
+    # Sparse samples fill only a part of the large image's cells, which overstates its norm.
+    gain = min(plane[coverage.CELLS].max() ** -1 for plane in spectra) ** rng.uniform(0, 0.8)
+    gain = min(gain, *(1 / plane.max() for plane in spectra[0].values()))
+    signal, noise = (
+        {size: (gain * plane[:, : size // 2 + 1]).astype(np.float32) for size, plane in planes.items()}
+        for planes in spectra
+    )
+    return Sampling(signal, noise, coverage.describe(*(gain * plane[coverage.CELLS] for plane in spectra)))
+
+
+def _coloured_noise(rng: np.random.Generator, spectrum: Array) -> Array:
+    white = rng.standard_normal((len(spectrum),) * 2, np.float32)
+    return fft.irfft2(fft.rfft2(white) * np.sqrt(spectrum))
+
+
+def draw_problem(rng: np.random.Generator, sky: Array, sampling: Sampling) -> dict[str, Array]:
+    """The fields of one problem. `clutter` stands for sidelobes that are yet to be subtracted."""
+    signal, noise = sampling.signal[len(sky)], sampling.noise[len(sky)]
+    dirty = fft.irfft2(fft.rfft2(sky) * signal)
+    # Noise levels are estimates, and errors of calibration follow the weights, not the noise.
+    errors = log_uniform(rng, 0.05, 0.6) if rng.random() < 0.2 else 0
+    scale = rng.uniform(0.85, 1.1) if rng.random() < 0.9 else rng.random()
+    dirty += scale * _coloured_noise(rng, noise + errors**2 * signal**2)
+    return {
+        "sky": sky[None],
+        "dirty": dirty[None],
+        "clutter": _coloured_noise(rng, signal**2)[None] * rng.uniform(0, 0.6),
+        "signal": signal[None],
+        "features": sampling.features,
+    }

@@ -1,0 +1,211 @@
+"""Deconvolving one band of a grid store, with checkpoints. This runs here or on a worker."""
+
+import hashlib
+import logging
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from pfb_airi.cluster import Cluster
+from pfb_airi.core import PUBLISHED_STEP, Array, Band, Geometry, Prior
+from pfb_airi.errors import DivergenceError, InputError, InterruptError
+from pfb_airi.io import checkpoints, images
+from pfb_airi.io.fits import Plane
+from pfb_airi.io.stores import GridStore
+from pfb_airi.operators import devices, norm
+from pfb_airi.operators.convolution import psf_convolution
+from pfb_airi.options.imaging import AiriOptions, UsaraOptions
+from pfb_airi.priors.learned import LearnedPrior
+from pfb_airi.priors.sara import SaraPrior
+from pfb_airi.priors.shelf import Member
+from pfb_airi.progress import progress
+from pfb_airi.solver import iteration
+from pfb_airi.solver.forward_backward import Approximation, Problem, Settings, Solver, State
+from pfb_airi.version import VERSION
+from pfb_airi.workers import measurement
+from pfb_airi.workers.measurement import Measurement
+
+log = logging.getLogger(__name__)
+CHECKPOINT_SECONDS = 300.0
+SMALL_IMAGE = 800**2  # pixels up to which a doubled grid costs less than the major cycles that it saves
+PUBLISHED_DUAL_STEPS = 20
+_INERT = ("prefix", "grid", "threads", "workers", "scheduler", "device", "facet_size", "mask", "initial_model", "denoiser")
+
+
+@dataclass(frozen=True)
+class Job:
+    """`members` is the shelf for AIRI, and empty for uSARA."""
+
+    store: GridStore
+    options: UsaraOptions
+    members: list[Member]
+    cluster: Cluster | None = None  # to share one band's gridding
+
+    def checkpoint(self, band: int) -> Path:
+        return images.after(self.options.prefix, f"{band:04d}-checkpoint.safetensors")
+
+
+@dataclass(frozen=True)
+class Solution:
+    model: Array
+    residual: Array
+    summary: dict[str, Any]
+
+
+def read_mask(path: Path | None, geometry: Geometry) -> Array | None:
+    if path is None:
+        return None
+    (plane := Plane.open(path)).require_grid(geometry)
+    if not (mask := plane.read() > 0).any():
+        raise InputError(f"the mask {path} has no positive pixel")
+    return mask
+
+
+def read_start(source: Path | None, store: GridStore, band: int) -> Array | None:
+    if source is None:
+        return None
+    planes = [Plane.open(source)] if source.is_file() else images.find_bands(source, "model")
+    if len(planes) not in (1, len(store.bands)):
+        raise InputError(f"the starting model {source} has {len(planes)} bands, not 1 or {len(store.bands)}")
+    (plane := planes[band % len(planes)]).require_grid(store.geometry)
+    if plane.per_beam or not np.isfinite(start := plane.read()).all():
+        raise InputError(f"the starting model {plane.path} must be finite and in Jy/pixel")
+    return start
+
+
+def _approximations(store: GridStore, index: int, operator: Measurement, device: torch.device) -> list[Callable[[], Approximation]]:
+    geometry, band = store.geometry, store.bands[index]
+    side = max(geometry.shape)
+    # At this distance from a source near the edge, the w-term has turned its sidelobes by a radian.
+    coherent = 1 / max(math.pi * band.w_rms * side * geometry.cell**2, 1e-12)
+
+    def convolution(psf: Array, reach: float, padding: float, flat: float) -> Approximation:
+        return psf_convolution(torch.from_numpy(psf / band.operator_norm).to(device), geometry.shape, reach, padding, flat)
+
+    def tapered(padding: float) -> Approximation:
+        return convolution(store.image(index, "psf"), max(64, 2 * coherent), padding, 0.5 if padding > 0.1 else 0.3)
+
+    def doubled() -> Approximation:
+        wide = replace(geometry, width=2 * geometry.width, height=2 * geometry.height)
+        return convolution(operator.psf(band.accuracy, wide), math.inf, 1.0, 1.0)
+
+    if coherent < side / 2 or geometry.radius > 0.35:
+        return [partial(tapered, 0.02)]
+    return [doubled] if geometry.pixels <= SMALL_IMAGE else [partial(tapered, 0.02), doubled]
+
+
+def _prior(job: Job, index: int, dirty: Array, chosen: list[torch.device]) -> Prior:
+    options, store = job.options, job.store
+    if not isinstance(options, AiriOptions):
+        return SaraPrior(chosen[0], PUBLISHED_STEP, PUBLISHED_DUAL_STEPS) if options.plain else SaraPrior(chosen[0])
+    low = options.precision == "bfloat16" or (options.precision == "auto" and all(map(devices.has_bfloat16, chosen)))
+    densities = store.image(index, "signal_density"), store.image(index, "noise_density")
+    return LearnedPrior(job.members, float(dirty.max()) / store.bands[index].noise_level, densities, chosen, low, options.facet_size)
+
+
+def _key(job: Job, *inputs: Array | None) -> str:
+    """Changes with anything that changes the result."""
+    settings = {name: value for name, value in vars(job.options).items() if name not in _INERT}
+    members = [(member.noise_level, member.checksum) for member in job.members]
+    digest = hashlib.sha256(repr([VERSION, job.store.fingerprint, settings, members]).encode())
+    for image in inputs:
+        digest.update(b"none" if image is None else np.ascontiguousarray(image).data)
+    return digest.hexdigest()
+
+
+def _exact_norm(band: Band, hessian: Callable[[Array], Array], shape: tuple[int, int]) -> Band:
+    """A step of 1.98 / L leaves no room for the few percent that `grid` may be low by."""
+    start = np.random.default_rng(0).standard_normal(shape, np.float32)
+    return replace(band, operator_norm=max(band.operator_norm, norm.lanczos(hessian, start, 100, 1e-5)))
+
+
+def _iterate(solver: Solver, save: Callable[[], None], title: str) -> None:
+    saved = time.monotonic()
+    with checkpoints.deferred_termination() as stop, progress(title, None, "iterations") as report:
+        while not solver.finished:
+            solver.step()
+            state = solver.state
+            report(state.iteration, f"change {state.change:.1e}, residual {state.residual:.3g} x thermal")
+            if stop.is_set() or time.monotonic() - saved > CHECKPOINT_SECONDS:
+                save()
+                saved = time.monotonic()
+            if stop.is_set():
+                raise InterruptError(f"stopped at iteration {state.iteration} of {title}; run the same command to resume")
+
+
+@torch.no_grad()
+def solve_band(job: Job, index: int, threads: int) -> Solution:
+    started, options, store = time.perf_counter(), job.options, job.store
+    devices.prepare_torch(threads)
+    chosen, band, dirty = devices.choose_devices(options.device), store.bands[index], store.image(index, "dirty")
+    mask, start = read_mask(options.mask, store.geometry), read_start(options.initial_model, store, index)
+    operator = Measurement(store.path, index, store.geometry, job.cluster or Cluster(threads, threads))
+    exact_seconds, exact_products = 0.0, 0
+
+    def hessian(image: Array) -> Array:
+        nonlocal exact_seconds, exact_products
+        before = time.perf_counter()
+        product = operator.apply(image, band.accuracy)
+        exact_seconds, exact_products = exact_seconds + time.perf_counter() - before, exact_products + bool(image.any())
+        return product
+
+    key, title = _key(job, mask, start), f"band {index}"
+    saved = checkpoints.load(job.checkpoint(index), key, str(chosen[0]))
+    if saved and "summary" in saved[1]:
+        log.info("%s was finished by an earlier run", title)
+        return Solution(saved[0]["model"].cpu().numpy(), saved[0]["residual"].cpu().numpy(), saved[1]["summary"])
+    schedule = iteration.PLAIN if options.plain else iteration.AIRI if job.members else iteration.USARA
+    tolerance = schedule.tolerance if options.tolerance is None else options.tolerance
+    step = PUBLISHED_STEP if options.plain else 1.0
+    settings = Settings(schedule, tolerance, options.max_iterations, step, options.noise_level, options.regularisation)
+    prior, state = _prior(job, index, dirty, chosen), None
+    if saved:
+        tensors, values = saved
+        state = State(**values, **{name: tensors.pop(name) for name in ("model", "previous", "anchor", "gradient")})
+        prior.restore({name.removeprefix("prior."): value for name, value in tensors.items()})
+        log.info("%s resumes at iteration %d", title, state.iteration)
+    try:
+        if options.plain:
+            problem = Problem(dirty, _exact_norm(band, hessian, dirty.shape), hessian, (), mask, start)
+        else:
+            problem = Problem(dirty, band, hessian, _approximations(store, index, operator, chosen[0]), mask, start)
+        solver = Solver(problem, prior, settings, chosen[0], state)
+
+        def save() -> None:
+            tensors = {name: value for name, value in vars(solver.state).items() if isinstance(value, torch.Tensor)}
+            values = {name: value for name, value in vars(solver.state).items() if name not in tensors}
+            checkpoints.save(job.checkpoint(index), key, tensors | {f"prior.{name}": value for name, value in prior.state().items()}, values)
+
+        _iterate(solver, save, title)
+    except DivergenceError as error:
+        job.checkpoint(index).unlink(missing_ok=True)
+        raise DivergenceError(f"{title}: {error}") from error
+    finally:
+        measurement.release()
+    (model, residual), state = solver.images(), solver.state
+    summary = {
+        "band": index,
+        "frequency": band.frequency,
+        "converged": state.converged,
+        "iterations": state.iteration,
+        "noise_level": solver.sigma * band.noise_level,
+        "thermal_noise_level": band.noise_level,
+        "thermal_rms": band.image_noise,
+        "residual_rms": float(residual.std(dtype=float)),
+        "flux": float(model.sum(dtype=float)),
+        **prior.summary(),
+        "operator": "psf" if solver.approximate else "exact",
+        "exact_products": exact_products,
+        "gridding_seconds": exact_seconds,
+        "seconds": time.perf_counter() - started,
+        "history": state.history,
+    }
+    checkpoints.save(job.checkpoint(index), key, {"model": torch.from_numpy(model), "residual": torch.from_numpy(residual)}, {"summary": summary})
+    return Solution(model, residual, summary)

@@ -1,0 +1,40 @@
+"""`image`: init, grid, a solver and restore, in one process."""
+
+from pathlib import Path
+from typing import Any
+
+from pfb_airi.core import Geometry
+from pfb_airi.errors import InputError
+from pfb_airi.io import images, stores
+from pfb_airi.io.atomic import staged, write_json
+from pfb_airi.operators.devices import choose_devices
+from pfb_airi.options import imaging
+from pfb_airi.options.declare import narrow, recorded
+from pfb_airi.priors.shelf import open_shelf
+from pfb_airi.products.primary_beam import check_choice
+from pfb_airi.workers import grid, init, restore, solving
+
+
+def run(options: imaging.ImageOptions) -> dict[str, Any]:
+    vis, gridded = options.vis or Path(f"{options.prefix}.vis"), options.grid or Path(f"{options.prefix}.grid")
+    # Whatever can be refused is, before the first step takes its time.
+    if vis == gridded:
+        raise InputError("--vis and --grid must differ")
+    members = open_shelf(options.denoiser) if options.algorithm == "airi" else []
+    stores.check_replaceable(gridded, stores.GRID)
+    check_choice(options.primary_beam)
+    if not options.scheduler:
+        choose_devices(options.device)
+        if options.size:
+            solving.check_memory(options.algorithm, Geometry(*options.size, 0.0), 0, options.bands, options)
+
+    timings = {"init": init.run(narrow(options, imaging.InitOptions, vis=vis))["seconds"]}
+    gridding = narrow(options, imaging.GridOptions, vis=vis, grid=gridded)
+    timings["grid"] = grid.run(gridding)["seconds"]
+    summary = solving.solve(narrow(options, imaging.AiriOptions if members else imaging.UsaraOptions, grid=gridded), members)
+    timings |= summary["timings"]
+    timings["restore"] = restore.run(narrow(options, imaging.RestoreOptions, grid=gridded))["seconds"]
+    summary |= {"timings": timings, "options": recorded(options) | {"vis": str(vis), "grid": str(gridded)}}
+    with staged() as stage:
+        write_json(stage(images.after(options.prefix, "summary.json")), summary)
+    return summary
