@@ -8,14 +8,13 @@ from typing import Any
 
 import click
 
-from pfb_airi.commands import COMMANDS, Command
+from pfb_airi.commands import COMMANDS, FIGURES_LINE, Command
 from pfb_airi.errors import InterruptError, PfbAiriError
 from pfb_airi.options.declare import Option, declared, flag
 from pfb_airi.resources import reuse_freed_memory
 from pfb_airi.version import VERSION
 
 log = logging.getLogger("pfb_airi")
-FIGURES_LINE = "figures: "  # the cabs read their numerical outputs from it
 _TYPES = {"str": click.STRING, "int": click.INT, "float": click.FLOAT, "bool": click.BOOL}
 
 
@@ -52,13 +51,21 @@ def _command(command: Command) -> click.Command:
             click.echo(f"Error: {' '.join(str(error).splitlines())}", err=True)
             sys.exit(error.exit_code)
         if command.figures:
-            click.echo(FIGURES_LINE + json.dumps({flag(key)[2:]: result[key] for key in command.figures}))
+            click.echo(
+                FIGURES_LINE
+                + json.dumps({f"summary.{flag(key)[2:]}": result[key] for key in command.figures})
+            )
 
     parameters: list[click.Parameter] = [_parameter(*item) for item in declared(command.options).items()]
-    return click.Command(command.name, callback=invoke, params=parameters, help=command.help, short_help=command.help)
+    return click.Command(
+        command.name, callback=invoke, params=parameters, help=command.help, short_help=command.help
+    )
 
 
-@click.group(commands=[_command(command) for command in COMMANDS], context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    commands=[_command(command) for command in COMMANDS],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
 @click.version_option(VERSION)
 def main() -> None:
     """AIRI and uSARA imaging for radio interferometers.

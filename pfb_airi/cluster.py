@@ -51,7 +51,9 @@ class Cluster:
         try:
             for index, item in enumerate(items):
                 # The same item prefers the same worker, which still holds its visibilities.
-                home = {"workers": workers[index % len(workers)], "allow_other_workers": True} if workers else {}
+                home = (
+                    {"workers": workers[index % len(workers)], "allow_other_workers": True} if workers else {}
+                )
                 pending.append(self.client.submit(_run, task, item, self.task_threads, pure=False, **home))
                 if len(pending) >= 2 * max(1, len(workers)):
                     yield pending.popleft().result()
@@ -68,7 +70,9 @@ def _run(task: Callable[..., T], item: Any, threads: int) -> T:
 
 
 @contextmanager
-def connect(threads: int | None, workers: int | None = None, scheduler: str | None = None) -> Iterator[Cluster]:
+def connect(
+    threads: int | None, workers: int | None = None, scheduler: str | None = None
+) -> Iterator[Cluster]:
     own = min(threads or available_threads(), available_threads())
     if workers and scheduler:
         raise InputError("give --workers or --scheduler, not both")

@@ -47,38 +47,70 @@ class Command:
         call.__doc__ = "\n".join([self.help, "", *(f"{name}: {item.help}" for name, item in options.items())])
         keyword, empty = inspect.Parameter.KEYWORD_ONLY, inspect.Parameter.empty
         call.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
-            [inspect.Parameter(name, keyword, default=empty if item.required else item.default) for name, item in options.items()]
+            [
+                inspect.Parameter(name, keyword, default=empty if item.required else item.default)
+                for name, item in options.items()
+            ]
         )
         return call
 
 
+FIGURES_LINE = "figures: "  # starts the line of JSON that the cabs read these from
 FIGURES = {
     "converged": ("bool", "Whether every band converged."),
     "iterations": ("int", "Most iterations that a band took."),
     "noise_level": ("float", "Mean noise level of the bands, in Jy/pixel."),
     "residual_rms": ("float", "Rms of the MFS residual, in Jy/beam."),
     "flux": ("float", "Total flux of the MFS model, in Jy."),
-    "percent_within_noise": ("float", "Percentage of pixels on which the denoisers agree within the noise level."),
+    "percent_within_noise": (
+        "float",
+        "Percentage of pixels on which the denoisers agree within the noise level.",
+    ),
 }
 _SOLVED: dict[str, Any] = {"files": ("summary.json",), "figures": tuple(FIGURES)[:5]}
 COMMANDS = (
     Command(
-        "image", "Image Measurement Sets: init, grid, airi or usara, and restore.", imaging.ImageOptions,
-        ("dirty", "psf", "model", "residual", "image"), **_SOLVED,
+        "image",
+        "Image Measurement Sets: init, grid, airi or usara, and restore.",
+        imaging.ImageOptions,
+        ("dirty", "psf", "model", "residual", "image"),
+        **_SOLVED,
     ),
     Command("init", "Read Measurement Sets into a store of Stokes I visibilities.", imaging.InitOptions),
-    Command("grid", "Weight the visibilities; make the dirty image, PSF and noise level.", imaging.GridOptions, ("dirty", "psf")),
-    Command("airi", "Deconvolve with a learned denoiser.", imaging.AiriOptions, ("model", "residual"), **_SOLVED),
-    Command("usara", "Deconvolve with the SARA sparsity prior.", imaging.UsaraOptions, ("model", "residual"), **_SOLVED),
-    Command("restore", "Convolve the model with a beam and add the residual.", imaging.RestoreOptions, ("image",)),
+    Command(
+        "grid",
+        "Weight the visibilities; make the dirty image, PSF and noise level.",
+        imaging.GridOptions,
+        ("dirty", "psf"),
+    ),
+    Command(
+        "airi", "Deconvolve with a learned denoiser.", imaging.AiriOptions, ("model", "residual"), **_SOLVED
+    ),
+    Command(
+        "usara",
+        "Deconvolve with the SARA sparsity prior.",
+        imaging.UsaraOptions,
+        ("model", "residual"),
+        **_SOLVED,
+    ),
+    Command(
+        "restore", "Convolve the model with a beam and add the residual.", imaging.RestoreOptions, ("image",)
+    ),
     Command("degrid", "Predict a model into a column of a Measurement Set.", imaging.DegridOptions),
     Command(
-        "spectral-index", "Fit a power law to the band images.", science.SpectralIndexOptions, files=("alpha.fits", "alpha-error.fits")
+        "spectral-index",
+        "Fit a power law to the band images.",
+        science.SpectralIndexOptions,
+        files=("alpha.fits", "alpha-error.fits"),
     ),
     Command("flux", "Measure flux densities in regions.", science.FluxOptions),
     Command(
-        "uncertainty", "Map how much the model depends on the denoiser.", science.UncertaintyOptions,
-        ("uncertainty", "mean", "std"), ("uncertainty.json",), ("percent_within_noise",),
+        "uncertainty",
+        "Map how much the model depends on the denoiser.",
+        science.UncertaintyOptions,
+        ("uncertainty", "mean", "std"),
+        ("uncertainty.json",),
+        ("percent_within_noise",),
     ),
     Command("report", "Write one HTML page on a run, or on several side by side.", science.ReportOptions),
     Command("simulate", "Write a simulated Measurement Set and its true sky.", making.SimulateOptions),

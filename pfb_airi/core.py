@@ -37,7 +37,9 @@ class Direction:
         )
 
     def __str__(self) -> str:
-        return f"RA {math.degrees(self.ra) % 360:.6f} deg, Dec {math.degrees(self.dec):.6f} deg ({self.frame})"
+        return (
+            f"RA {math.degrees(self.ra) % 360:.6f} deg, Dec {math.degrees(self.dec):.6f} deg ({self.frame})"
+        )
 
 
 @dataclass(frozen=True)
@@ -107,8 +109,13 @@ class Band:
     image_noise: float = 0.0  # thermal rms of the dirty image, Jy/beam
     noise_is_bound: bool = False  # the sky may have raised the estimate of the noise
     accuracy: float = 1e-4  # that the gridder needs to keep its errors under the noise
+    shortest_baseline: float = 0.0  # wavelengths
     w_rms: float = 0.0  # wavelengths
-    w_max: float = 0.0
+
+    @property
+    def gradient_noise(self) -> float:
+        """The thermal rms of a gradient step of 1 / L, over the noise level."""
+        return self.image_noise / (self.operator_norm * self.noise_level)
 
     @property
     def mfs_weight(self) -> float:

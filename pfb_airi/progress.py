@@ -17,7 +17,9 @@ def progress(title: str, total: int | None, unit: str) -> Iterator[Callable[[int
         from tqdm.contrib.logging import tqdm_logging_redirect
 
         loggers = [logging.getLogger("pfb_airi")]
-        with tqdm_logging_redirect(desc=title, total=total, unit=f" {unit}", leave=False, loggers=loggers) as bar:
+        with tqdm_logging_redirect(
+            desc=title, total=total, unit=f" {unit}", leave=False, loggers=loggers
+        ) as bar:
 
             def draw(done: int, note: str) -> None:
                 bar.set_postfix_str(note, refresh=False)
@@ -31,6 +33,8 @@ def progress(title: str, total: int | None, unit: str) -> Iterator[Callable[[int
         nonlocal last
         if time.monotonic() - last > LOG_INTERVAL:
             last = time.monotonic()
-            log.info("%s: %d%s %s%s", title, done, f" of {total}" if total else "", unit, note and f", {note}")
+            log.info(
+                "%s: %d%s %s%s", title, done, f" of {total}" if total else "", unit, note and f", {note}"
+            )
 
     yield write

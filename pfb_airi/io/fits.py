@@ -23,7 +23,9 @@ def _ascii(text: str) -> str:
     return "".join(c if " " <= c <= "~" else c.encode("unicode_escape").decode() for c in text)
 
 
-def make_header(geometry: Geometry, observation: Observation, frequency: float, bandwidth: float) -> fits.Header:
+def make_header(
+    geometry: Geometry, observation: Observation, frequency: float, bandwidth: float
+) -> fits.Header:
     centre, cell = geometry.centre, math.degrees(geometry.cell)
     header = fits.Header({"BTYPE": "Intensity"})
     axes = [
@@ -39,7 +41,9 @@ def make_header(geometry: Geometry, observation: Observation, frequency: float, 
     header["EQUINOX"] = 1950.0 if centre.frame == "fk4" else 2000.0
     header["LONPOLE"] = 180.0
     header["SPECSYS"] = observation.spectral_frame
-    header["DATE-OBS"] = (datetime(1858, 11, 17) + timedelta(seconds=observation.start)).isoformat("T", "milliseconds")
+    header["DATE-OBS"] = (datetime(1858, 11, 17) + timedelta(seconds=observation.start)).isoformat(
+        "T", "milliseconds"
+    )
     header["TELESCOP"], header["OBJECT"] = _ascii(observation.telescope), _ascii(observation.target)
     header["OBSRA"] = (math.degrees(observation.pointing.ra) % 360, "[deg] pointing")
     header["OBSDEC"] = (math.degrees(observation.pointing.dec), "[deg] pointing")
@@ -48,7 +52,11 @@ def make_header(geometry: Geometry, observation: Observation, frequency: float, 
 
 
 def beam_cards(beam: Beam) -> dict[str, float]:
-    return {"BMAJ": math.degrees(beam.major), "BMIN": math.degrees(beam.minor), "BPA": math.degrees(beam.angle)}
+    return {
+        "BMAJ": math.degrees(beam.major),
+        "BMIN": math.degrees(beam.minor),
+        "BPA": math.degrees(beam.angle),
+    }
 
 
 def write_plane(path: Path, image: Array, header: fits.Header, **cards: Any) -> None:
@@ -110,7 +118,9 @@ class Plane:
     def per_beam(self) -> bool:
         unit = str(self.header.get("BUNIT", "")).upper().replace(" ", "").replace("BEAM-1", "/BEAM")
         if unit not in (MODEL_UNIT, "JY/PIX", BEAM_UNIT):
-            raise InputError(f"{self.path} has BUNIT {self.header.get('BUNIT')!r}: expected Jy/pixel or Jy/beam")
+            raise InputError(
+                f"{self.path} has BUNIT {self.header.get('BUNIT')!r}: expected Jy/pixel or Jy/beam"
+            )
         return unit == BEAM_UNIT
 
     @property
@@ -155,6 +165,20 @@ class Plane:
         centre = Direction(math.radians(header["CRVAL1"]), math.radians(header["CRVAL2"]), frame)
         return Geometry(header["NAXIS1"], header["NAXIS2"], math.radians(cell), centre)
 
+    @property
+    def wcs(self) -> Any:
+        """Astropy's celestial coordinates, for images in any projection."""
+        from astropy.wcs import WCS  # slow to import, and imaging does without it
+
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                wcs = WCS(self.header).celestial
+        except ValueError as error:
+            raise InputError(f"cannot read the coordinates of {self.path}: {error}") from error
+        if not wcs.has_celestial:
+            raise InputError(f"{self.path} has no sky coordinates")
+        return wcs
+
     def require_grid(self, expected: Geometry) -> None:
         found = self.geometry
         frames = {found.centre.frame, expected.centre.frame}
@@ -166,4 +190,6 @@ class Plane:
             "frame": len(frames) > 1 and "fk4" in frames,
         }
         if different := [name for name, differs in mismatches.items() if differs]:
-            raise InputError(f"{self.path} has another {' and '.join(different)}: it is {found}, not {expected}")
+            raise InputError(
+                f"{self.path} has another {' and '.join(different)}: it is {found}, not {expected}"
+            )

@@ -35,7 +35,9 @@ def find_bands(prefix: Path, kind: str, required: bool = True) -> list[Plane]:
     """A run's images of one kind, band by band."""
     numbered, single = _numbered(prefix, kind), image_path(prefix, kind, 0, 1)
     if numbered and single.exists():
-        raise InputError(f"both {single.name} and {numbered[0].name} exist, from different runs: move one away")
+        raise InputError(
+            f"both {single.name} and {numbered[0].name} exist, from different runs: move one away"
+        )
     planes = [Plane.open(path) for path in numbered or [single] if path.exists()]
     if required and not planes:
         raise InputError(f"found neither {single} nor {image_path(prefix, kind, 0, 2).name}")

@@ -35,7 +35,9 @@ def check_replaceable(path: Path) -> None:
     raise InputError(f"{path} exists and was not written there by `simulate`, so it will not be replaced")
 
 
-def _subtables(antennas: Antennas, observation: Observation, frequency: Array, width: float, duration: float) -> dict[str, dict[str, Any]]:
+def _subtables(
+    antennas: Antennas, observation: Observation, frequency: Array, width: float, duration: float
+) -> dict[str, dict[str, Any]]:
     count, widths = len(antennas.names), np.full((1, len(frequency)), width)
     centre = np.array([[[observation.centre.ra, observation.centre.dec]]])
     return {
@@ -58,7 +60,10 @@ def _subtables(antennas: Antennas, observation: Observation, frequency: Array, w
             "POL_RESPONSE": np.array([np.eye(2, dtype=complex)] * count),
             "RECEPTOR_ANGLE": np.zeros((count, 2)),
         },
-        "FIELD": {"NAME": [observation.target], **dict.fromkeys(("PHASE_DIR", "DELAY_DIR", "REFERENCE_DIR"), centre)},
+        "FIELD": {
+            "NAME": [observation.target],
+            **dict.fromkeys(("PHASE_DIR", "DELAY_DIR", "REFERENCE_DIR"), centre),
+        },
         "SPECTRAL_WINDOW": {
             "CHAN_FREQ": frequency[None],
             **dict.fromkeys(("CHAN_WIDTH", "EFFECTIVE_BW", "RESOLUTION"), widths),
@@ -67,7 +72,11 @@ def _subtables(antennas: Antennas, observation: Observation, frequency: Array, w
             "TOTAL_BANDWIDTH": [widths.sum()],
             "MEAS_FREQ_REF": [5],
         },
-        "POLARIZATION": {"NUM_CORR": [2], "CORR_TYPE": np.array([[9, 12]]), "CORR_PRODUCT": np.array([[[0, 0], [1, 1]]])},
+        "POLARIZATION": {
+            "NUM_CORR": [2],
+            "CORR_TYPE": np.array([[9, 12]]),
+            "CORR_PRODUCT": np.array([[[0, 0], [1, 1]]]),
+        },
         "DATA_DESCRIPTION": {"SPECTRAL_WINDOW_ID": [0], "POLARIZATION_ID": [0]},
         "OBSERVATION": {
             "TELESCOPE_NAME": [observation.telescope],
@@ -88,7 +97,9 @@ def creating(
         tables.makearrcoldesc(name, value, 2, shape, "TiledColumnStMan", name, valuetype=kind)
         for name, value, kind in (("DATA", 0j, "complex"), ("FLAG", False, "boolean"))
     ]
-    columns += [tables.makearrcoldesc(name, 0.0, 1, [2], options=5, valuetype="float") for name in ("WEIGHT", "SIGMA")]
+    columns += [
+        tables.makearrcoldesc(name, 0.0, 1, [2], options=5, valuetype="float") for name in ("WEIGHT", "SIGMA")
+    ]
     try:
         with tables.default_ms(str(partial), tables.maketabdesc(columns)) as main:
             main.putkeyword(MARK, path.name)

@@ -17,8 +17,22 @@ from pfb_airi.io.stores import Observation
 
 log = logging.getLogger(__name__)
 _FRAMES = {"J2000": "fk5", "ICRS": "icrs", "B1950": "fk4", "B1950_VLA": "fk4"}
-_SPECTRAL_FRAMES = ("SOURCE", "LSRK", "LSRD", "BARYCENT", "GEOCENTR", "TOPOCENT", "GALACTOC", "LOCALGRP", "CMBDIPOL")
-_HANDS = {(9, 12): (10, 11), (5, 8): (6, 7), (1,): ()}  # casacore's codes: XX YY, RR LL, I; and the cross hands
+_SPECTRAL_FRAMES = (
+    "SOURCE",
+    "LSRK",
+    "LSRD",
+    "BARYCENT",
+    "GEOCENTR",
+    "TOPOCENT",
+    "GALACTOC",
+    "LOCALGRP",
+    "CMBDIPOL",
+)
+_HANDS = {
+    (9, 12): (10, 11),
+    (5, 8): (6, 7),
+    (1,): (),
+}  # casacore's codes: XX YY, RR LL, I; and the cross hands
 _PROBED_ROWS = 64
 LONGEST_BASELINE = 1e10  # metres: beyond any orbit in use
 
@@ -112,7 +126,9 @@ def _field_direction(path: Path, field: int) -> tuple[Direction, str]:
             if not isinstance(frame, str):
                 frame = dict(zip(measure["TabRefCodes"], measure["TabRefTypes"], strict=True))[frame]
         if frame not in _FRAMES:
-            raise InputError(f"{path} has its phase centre in {frame}: only {', '.join(_FRAMES)} can be imaged")
+            raise InputError(
+                f"{path} has its phase centre in {frame}: only {', '.join(_FRAMES)} can be imaged"
+            )
         ra, dec = table.getcell("PHASE_DIR", field)[0]
         return Direction(float(ra) % math.tau, float(dec), _FRAMES[frame]), table.getcell("NAME", field)
 
@@ -123,7 +139,9 @@ def _askap_beam(path: Path, centre: Direction, beams: Array, antenna: int, time:
         if not table.nrows():
             return centre
         if len(beams) > 1:
-            raise InputError(f"{path} holds ASKAP beams {beams.tolist()}: split it into one set for each beam")
+            raise InputError(
+                f"{path} holds ASKAP beams {beams.tolist()}: split it into one set for each beam"
+            )
         rows = np.flatnonzero(table.getcol("FEED_ID") == beams[0])
         if not rows.size:
             raise InputError(f"{path} has no FEED row for its beam, {beams[0]}, so its position is unknown")
@@ -140,7 +158,9 @@ def _askap_beam(path: Path, centre: Direction, beams: Array, antenna: int, time:
 
 def _window(path: Path, description_id: int, rows: Array, selection: Selection) -> Window | None:
     with open_table(path, "DATA_DESCRIPTION") as table:
-        spw, polarisation = (table.getcell(name, description_id) for name in ("SPECTRAL_WINDOW_ID", "POLARIZATION_ID"))
+        spw, polarisation = (
+            table.getcell(name, description_id) for name in ("SPECTRAL_WINDOW_ID", "POLARIZATION_ID")
+        )
     with open_table(path, "SPECTRAL_WINDOW") as table:
         frequency, width = table.getcell("CHAN_FREQ", spw), np.abs(table.getcell("CHAN_WIDTH", spw))
     with open_table(path, "POLARIZATION") as table:
@@ -152,9 +172,21 @@ def _window(path: Path, description_id: int, rows: Array, selection: Selection) 
         return None
     for hands, cross in _HANDS.items():
         if set(hands) <= set(types):
-            parallel, crossed = (tuple(types.index(c) for c in codes if c in types) for codes in (hands, cross))
+            parallel, crossed = (
+                tuple(types.index(c) for c in codes if c in types) for codes in (hands, cross)
+            )
             shape = len(frequency), len(types)
-            return Window(description_id, spw, rows, shape, channels, frequency[channels], width[channels], parallel, crossed)
+            return Window(
+                description_id,
+                spw,
+                rows,
+                shape,
+                channels,
+                frequency[channels],
+                width[channels],
+                parallel,
+                crossed,
+            )
     raise InputError(f"window {spw} of {path} cannot give Stokes I: it needs XX and YY, RR and LL, or I")
 
 
@@ -177,7 +209,9 @@ def inspect_ms(path: Path, selection: Selection) -> Layout:
         fields, descriptions = table.getcol("FIELD_ID"), table.getcol("DATA_DESC_ID")
         wanted = _within(table.getcol("SCAN_NUMBER"), selection.scans) if selection.scans else fields >= 0
         if not wanted.any():
-            raise InputError(f"the selection is empty: {path} has scans {np.unique(table.getcol('SCAN_NUMBER')).tolist()}")
+            raise InputError(
+                f"the selection is empty: {path} has scans {np.unique(table.getcol('SCAN_NUMBER')).tolist()}"
+            )
         field = _choose_field(path, np.flatnonzero(np.bincount(fields[wanted])).tolist(), selection.field)
         wanted &= fields == field
         found = (
@@ -190,10 +224,15 @@ def inspect_ms(path: Path, selection: Selection) -> Layout:
         times = [table.getcell("TIME", row) for row in probed]
         observation = _observation(path, nominal, target, min(times), windows[0].spw if windows else 0)
         if observation.telescope.upper() == "ASKAP":
-            beams, antenna = np.unique([table.getcell("FEED1", row) for row in probed]), table.getcell("ANTENNA1", probed[0])
+            beams, antenna = (
+                np.unique([table.getcell("FEED1", row) for row in probed]),
+                table.getcell("ANTENNA1", probed[0]),
+            )
             centre = _askap_beam(path, nominal, beams, antenna, float(np.median(times)))
             observation = replace(observation, centre=centre, pointing=centre)
-    scans = " OR ".join(f"(SCAN_NUMBER >= {span.start} AND SCAN_NUMBER < {span.stop})" for span in selection.scans or [])
+    scans = " OR ".join(
+        f"(SCAN_NUMBER >= {span.start} AND SCAN_NUMBER < {span.stop})" for span in selection.scans or []
+    )
     return Layout(path, field, windows, observation, nominal, scans and f" AND ({scans})")
 
 
@@ -202,7 +241,9 @@ def inspect_all(paths: list[Path], selection: Selection) -> list[Layout]:
         raise InputError("the same Measurement Set is given twice")
     layouts = [layout for path in paths if (layout := inspect_ms(path, selection)).windows]
     if not layouts:
-        raise InputError("the selection is empty: no channel is in the chosen windows, channels and frequencies")
+        raise InputError(
+            "the selection is empty: no channel is in the chosen windows, channels and frequencies"
+        )
     return layouts
 
 
@@ -232,7 +273,9 @@ def data_column(layout: Layout, wanted: str | None) -> str:
         if column in table.colnames():
             raise InputError(f"column {column} of {layout.path} is empty or all zero")
         names = [name for name in table.colnames() if "complex" in table.coldatatype(name)]
-        raise InputError(f"{layout.path} has no column {column}; it has {', '.join(names) or 'no data column'}")
+        raise InputError(
+            f"{layout.path} has no column {column}; it has {', '.join(names) or 'no data column'}"
+        )
 
 
 def weight_column(layout: Layout, window: Window, wanted: str | None) -> str | None:
@@ -245,7 +288,9 @@ def weight_column(layout: Layout, window: Window, wanted: str | None) -> str | N
         if is_filled(table, "WEIGHT_SPECTRUM", window):
             return "WEIGHT_SPECTRUM"
         weighted = is_filled(table, "WEIGHT", window)
-        placeholder = not weighted or np.ptp([table.getcell("WEIGHT", row) for row in _spread(window.rows)]) == 0
+        placeholder = (
+            not weighted or np.ptp([table.getcell("WEIGHT", row) for row in _spread(window.rows)]) == 0
+        )
         if placeholder and is_filled(table, "SIGMA_SPECTRUM", window):
             return "SIGMA_SPECTRUM"
         return "WEIGHT" if weighted else "SIGMA" if is_filled(table, "SIGMA", window) else None

@@ -22,7 +22,9 @@ class Chunk:
     uvw: Array  # [row, 3]
     data: Array  # [row, channel], the mean of the parallel hands
     weight: Array  # [row, channel], its nominal inverse complex variance
-    nulls: dict[str, Array]  # like `data`, at every `null_stride` rows: combinations of hands in which Stokes I cancels
+    nulls: dict[
+        str, Array
+    ]  # like `data`, at every `null_stride` rows: combinations of hands in which Stokes I cancels
     baseline: Array  # [row], one number for each pair of antennas
     time: Array
 
@@ -33,7 +35,9 @@ def _pick(values: Array, channels: Array) -> Array:
     return values[:, channels[0] : channels[-1] + 1] if consecutive else values[:, channels]
 
 
-def _stokes_i(columns: dict[str, Array], window: Window, data_name: str, weight_name: str | None, dropped: Counter[str]) -> Chunk:
+def _stokes_i(
+    columns: dict[str, Array], window: Window, data_name: str, weight_name: str | None, dropped: Counter[str]
+) -> Chunk:
     data, flag = (_pick(columns[name], window.channels) for name in (data_name, "FLAG"))
     first, second = window.hands[0], window.hands[-1]
     uvw = columns["UVW"]
@@ -41,7 +45,10 @@ def _stokes_i(columns: dict[str, Array], window: Window, data_name: str, weight_
     raw = _pick(raw, window.channels) if raw.ndim == 3 else raw[:, None]
     with np.errstate(all="ignore"):
         mean = ((data[..., first] + data[..., second]) * np.float32(0.5)).astype(np.complex64, copy=False)
-        variances = [raw[..., hand] ** 2 if "SIGMA" in (weight_name or "") else 1 / raw[..., hand] for hand in window.hands]
+        variances = [
+            raw[..., hand] ** 2 if "SIGMA" in (weight_name or "") else 1 / raw[..., hand]
+            for hand in window.hands
+        ]
         # A hand's weight is that of its real part, so its complex variance is 2 / weight.
         weight = (len(variances) ** 2 / 2 / sum(variances)).astype(np.float32)
         length = np.sqrt(np.einsum("ij,ij->i", uvw, uvw))
@@ -49,7 +56,9 @@ def _stokes_i(columns: dict[str, Array], window: Window, data_name: str, weight_
             "autocorrelations": (columns["ANTENNA1"] == columns["ANTENNA2"])[:, None],
             "flagged": flag[..., first] | flag[..., second] | columns["FLAG_ROW"][:, None],
             "with zero or invalid UVW": ~((length > 0) & (length < LONGEST_BASELINE))[:, None],
-            "with invalid weights": ~((raw[..., first] > 0) & (raw[..., second] > 0) & (weight > 0) & (weight < np.inf)),
+            "with invalid weights": ~(
+                (raw[..., first] > 0) & (raw[..., second] > 0) & (weight > 0) & (weight < np.inf)
+            ),
             "not finite": ~np.isfinite(mean),
             "exactly zero": mean == 0,
         }
@@ -81,9 +90,20 @@ def null_stride(data: Array) -> int:
     return next((prime for prime in (1, 3, 7, 13) if data.size <= prime * 2**17), 29)
 
 
-def read_window(layout: Layout, window: Window, data_name: str, weight_name: str | None, dropped: Counter[str]) -> Iterator[Chunk]:
+def read_window(
+    layout: Layout, window: Window, data_name: str, weight_name: str | None, dropped: Counter[str]
+) -> Iterator[Chunk]:
     """Chunks in disk order; `dropped` counts the unused samples by reason."""
-    names = ["UVW", "ANTENNA1", "ANTENNA2", "TIME", "FLAG_ROW", "FLAG", data_name, *filter(None, [weight_name])]
+    names = [
+        "UVW",
+        "ANTENNA1",
+        "ANTENNA2",
+        "TIME",
+        "FLAG_ROW",
+        "FLAG",
+        data_name,
+        *filter(None, [weight_name]),
+    ]
     step = max(1, min(2**18, CHUNK_VALUES // (window.shape[0] * window.shape[1])))
     try:
         # Grouping gives dask-ms a row of this window to take the cells' shape from.
@@ -97,11 +117,17 @@ def read_window(layout: Layout, window: Window, data_name: str, weight_name: str
             chunks={"row": step},
         )
         if missing := set(names) - set(dataset.data_vars):
-            raise InputError(f"{layout.path} has no values in {', '.join(sorted(missing))} for window {window.spw}")
+            raise InputError(
+                f"{layout.path} has no values in {', '.join(sorted(missing))} for window {window.spw}"
+            )
         if dataset[data_name].shape[1:] != window.shape:
             raise InputError(f"{data_name} of {layout.path} does not have the shape of window {window.spw}")
         for index in range(dataset["UVW"].data.numblocks[0]):
-            (columns,) = dask.compute({name: dataset[name].data.blocks[index] for name in names}, scheduler="synchronous")
+            (columns,) = dask.compute(
+                {name: dataset[name].data.blocks[index] for name in names}, scheduler="synchronous"
+            )
             yield _stokes_i(columns, window, data_name, weight_name, dropped)
     except RuntimeError as error:
-        raise InputError(f"cannot read window {window.spw} of {layout.path}; is a column only partly filled? {error}") from error
+        raise InputError(
+            f"cannot read window {window.spw} of {layout.path}; is a column only partly filled? {error}"
+        ) from error

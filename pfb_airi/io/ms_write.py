@@ -21,7 +21,9 @@ WRITTEN_VALUES = 2**22  # at once
 @contextmanager
 def locked_for_writing(path: Path) -> Iterator[Any]:
     # The mode is checked as well, because root may write to anything.
-    if not all(os.access(item, os.W_OK) and item.stat().st_mode & 0o222 for item in (path, path / "table.dat")):
+    if not all(
+        os.access(item, os.W_OK) and item.stat().st_mode & 0o222 for item in (path, path / "table.dat")
+    ):
         raise InputError(f"{path} is read-only")
     try:
         table = tables.table(str(path), readonly=False, ack=False, lockoptions="permanent")
@@ -54,7 +56,9 @@ def add_column(table: Any, name: str, like: str, copy: bool) -> None:
     group = next(label for n in range(len(taken) + 1) if (label := f"PfbAiriTiles{n}") not in taken)
     tile = np.array([correlations, channels, max(1, 2**15 // (channels * correlations))], np.int32)
     description = tables.makearrcoldesc(name, 0j, 2, shape, manager, group, valuetype=template["valueType"])
-    table.addcols(tables.maketabdesc(description), {"TYPE": manager, "NAME": group, "SPEC": {"DEFAULTTILESHAPE": tile}})
+    table.addcols(
+        tables.maketabdesc(description), {"TYPE": manager, "NAME": group, "SPEC": {"DEFAULTTILESHAPE": tile}}
+    )
     if shape and not copy:
         return  # which reads as zeros
     windows = table.getcol("DATA_DESC_ID")

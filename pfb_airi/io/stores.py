@@ -98,7 +98,9 @@ def describe(file: h5netcdf.File, kind: str, fingerprint: str, description: dict
     )
 
 
-def create_part(file: h5netcdf.File, name: str, rows: int, frequency: Array, with_data: bool) -> h5netcdf.Group:
+def create_part(
+    file: h5netcdf.File, name: str, rows: int, frequency: Array, with_data: bool
+) -> h5netcdf.Group:
     part = file.create_group(name)
     part.dimensions = {"row": rows, "frequency": len(frequency), "axis": 3}
     part.create_variable("frequency", ("frequency",), data=frequency).attrs["units"] = "Hz"
@@ -117,7 +119,9 @@ def write_rows(part: h5netcdf.Group, start: int, samples: Visibilities) -> None:
         part["real"][rows], part["imag"][rows] = samples.data.real, samples.data.imag
 
 
-def write_image(file: h5netcdf.File, band: int, name: str, image: Array, axes: tuple[str, str] = ("y", "x")) -> None:
+def write_image(
+    file: h5netcdf.File, band: int, name: str, image: Array, axes: tuple[str, str] = ("y", "x")
+) -> None:
     group = file[band_group(band)]
     for axis, length in zip(axes, image.shape, strict=True):
         if axis not in group.dimensions:
@@ -132,7 +136,9 @@ def band_rows(path: Path, band: int, limit: int) -> list[Rows]:
         for name, part in sorted(file.get(band_group(band), {}).items()):
             if name.startswith("part"):
                 count, channels = part["weight"].shape
-                edges = np.linspace(0, count, min(count, -(-count * channels // limit)) + 1).astype(int).tolist()
+                edges = (
+                    np.linspace(0, count, min(count, -(-count * channels // limit)) + 1).astype(int).tolist()
+                )
                 runs += [Rows(part.name, *span, channels) for span in zip(edges, edges[1:], strict=False)]
     return runs
 
@@ -175,11 +181,17 @@ class VisStore:
     def open(path: Path) -> "VisStore":
         fingerprint, found = _description(path, VIS, "init")
         bands = [Band(**band) for band in found["bands"]]
-        return VisStore(path, fingerprint, Observation.from_dict(found["observation"]), bands, found["longest_baseline"])
+        return VisStore(
+            path, fingerprint, Observation.from_dict(found["observation"]), bands, found["longest_baseline"]
+        )
 
     def description(self) -> dict[str, Any]:
         bands = [asdict(band) for band in self.bands]
-        return {"observation": asdict(self.observation), "bands": bands, "longest_baseline": self.longest_baseline}
+        return {
+            "observation": asdict(self.observation),
+            "bands": bands,
+            "longest_baseline": self.longest_baseline,
+        }
 
 
 @dataclass(frozen=True)
@@ -199,7 +211,10 @@ class GridStore:
 
     def description(self) -> dict[str, Any]:
         grid = {name: getattr(self.geometry, name) for name in ("width", "height", "cell")}
-        return grid | {"observation": asdict(self.observation), "bands": [asdict(band) for band in self.bands]}
+        return grid | {
+            "observation": asdict(self.observation),
+            "bands": [asdict(band) for band in self.bands],
+        }
 
     def image(self, band: int, name: str) -> Array:
         """`dirty`, `psf`, `signal_density` or `noise_density` of a band; zeros if it has no data."""

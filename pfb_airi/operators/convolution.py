@@ -27,7 +27,9 @@ def _window(x: Tensor, flat: float) -> Tensor:
     return (1 - x) * torch.cos(math.pi * x) + torch.sin(math.pi * x) / math.pi
 
 
-def psf_convolution(psf: Tensor, image_shape: tuple[int, int], reach: float, padding: float, flat: float) -> Convolution:
+def psf_convolution(
+    psf: Tensor, image_shape: tuple[int, int], reach: float, padding: float, flat: float
+) -> Convolution:
     """Convolution with the PSF out to `reach` pixels, on a grid larger by the fraction `padding`.
 
     The PSF is tapered beyond the fraction `flat` of its reach. With no taper, a doubled PSF and a

@@ -22,14 +22,6 @@ def w_turns(geometry: Geometry, w: float) -> float:
     return w * square / (1 + math.sqrt(1 - square))
 
 
-def exact_cost(geometry: Geometry, samples: int, w_max: float) -> float:
-    """Rough work of one product with A and its adjoint, in FFT convolutions of the image.
-
-    A model, not a timing, so that choices made from it are the same on every machine.
-    """
-    return 3 * (6 + 4 * w_turns(geometry, w_max)) + 25 * samples / geometry.pixels
-
-
 @dataclass(frozen=True)
 class Gridder:
     geometry: Geometry
@@ -58,7 +50,9 @@ class Gridder:
                 center_y=-self.offset[1] * cell,
                 epsilon=self.accuracy,
                 # On tiny fields ducc's w-gridding gives NaN, and there is nothing for it to correct.
-                do_wgridding=bool(math.tau * w_turns(reach, w_max) > self.accuracy / 2 and reach.radius > 3e-8),
+                do_wgridding=bool(
+                    math.tau * w_turns(reach, w_max) > self.accuracy / 2 and reach.radius > 3e-8
+                ),
                 flip_v=True,
                 divide_by_n=False,
                 nthreads=self.threads,
@@ -66,7 +60,9 @@ class Gridder:
             )
         except RuntimeError as error:
             if "too many w planes" in str(error):
-                raise InputError(f"w reaches {w_max:.3g} wavelengths, too far for this field: flag the bad rows") from error
+                raise InputError(
+                    f"w reaches {w_max:.3g} wavelengths, too far for this field: flag the bad rows"
+                ) from error
             raise
 
     def _inside_horizon(self, image: Array) -> Array:

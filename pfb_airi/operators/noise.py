@@ -28,7 +28,9 @@ class NoiseScale:
 def _second_differences(data: Array, weight: Array) -> Array:
     """w |z|^2 for z = a - 2b + c along the first axis; zero or NaN where a sample is unused."""
     variance = 1 / weight
-    return np.abs(data[:-2] - 2 * data[1:-1] + data[2:]) ** 2 / (variance[:-2] + 4 * variance[1:-1] + variance[2:])
+    return np.abs(data[:-2] - 2 * data[1:-1] + data[2:]) ** 2 / (
+        variance[:-2] + 4 * variance[1:-1] + variance[2:]
+    )
 
 
 class NoiseMeter:
@@ -78,19 +80,25 @@ class NoiseMeter:
         floor = signal.variance / HIGHEST_SIGNAL_TO_NOISE**2
         hands = [scale for scale in found.values() if not scale.is_bound and scale.variance > floor]
         # Smoothed channels make differences in frequency too small, so they are the last resort.
-        others = [found[name] for name in ("differences in time", "differences in frequency") if name in found]
+        others = [
+            found[name] for name in ("differences in time", "differences in frequency") if name in found
+        ]
         candidates = hands + [scale for scale in others if not hands or "time" in scale.method][:1]
         if not candidates:
             return NoiseScale(signal.variance, signal.error, "the scatter of the data", True)
         # Sky that is left in a combination can only raise it.
-        best = min(candidates, key=lambda scale: math.log(scale.variance) + 3 * scale.error + 0.05 * scale.is_bound)
+        best = min(
+            candidates, key=lambda scale: math.log(scale.variance) + 3 * scale.error + 0.05 * scale.is_bound
+        )
         return NoiseScale(max(best.variance, floor), best.error, best.method, best.is_bound and not hands)
 
 
 def pool(scales: list[NoiseScale]) -> list[float]:
     """The variance scale for each window of a band: a common one, unless its own is clearly different."""
     logs, errors = np.log([scale.variance for scale in scales]), np.array([scale.error for scale in scales])
-    agree = np.abs(logs - logs[np.argmin(errors)]) < np.maximum(SAME_WITHIN, 4 * np.hypot(errors, errors.min()))
+    agree = np.abs(logs - logs[np.argmin(errors)]) < np.maximum(
+        SAME_WITHIN, 4 * np.hypot(errors, errors.min())
+    )
     return np.exp(np.where(agree, np.average(logs[agree], weights=errors[agree] ** -2), logs)).tolist()
 
 

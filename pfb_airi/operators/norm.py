@@ -48,17 +48,23 @@ class NormMeter:
         # A clump can straddle cells, so they are ranked two by two.
         score = (pairs + np.roll(pairs, -1, 1)).ravel()
         stride = max(1, len(score) // 2**16)
-        top = np.flatnonzero(score >= max(np.sort(score[::stride])[-1 - min(2000 // stride, len(score) // 4)], 1e-37))
+        top = np.flatnonzero(
+            score >= max(np.sort(score[::stride])[-1 - min(2000 // stride, len(score) // 4)], 1e-37)
+        )
         self.centres: list[tuple[int, int]] = []
         self.wanted = np.zeros(plane.shape, bool)
         self.wanted[: 3 * REACH, max(0, columns // 2 - 3 * REACH) : columns // 2 + 3 * REACH] = True
         for cell in top[np.argsort(-score[top], kind="stable")].tolist():
             v, u = cell // columns + 1, cell % columns + 1 - columns // 2
-            if max(abs(u), v) > 2 * REACH and all(max(abs(u - a), abs(v - b)) > REACH // 2 for a, b in self.centres):
+            if max(abs(u), v) > 2 * REACH and all(
+                max(abs(u - a), abs(v - b)) > REACH // 2 for a, b in self.centres
+            ):
                 self.centres.append((u, v))
                 for sign in (1, -1):
                     row, column = sign * v, sign * u + columns // 2
-                    self.wanted[max(0, row - REACH) : max(0, row + REACH), max(0, column - REACH) : column + REACH] = True
+                    self.wanted[
+                        max(0, row - REACH) : max(0, row + REACH), max(0, column - REACH) : column + REACH
+                    ] = True
                 if len(self.centres) == len(SLOTS):
                     break
 
@@ -97,7 +103,9 @@ class NormMeter:
         samples[:, :2] *= extent / extent.max()
         small = replace(geometry, width=SIZE, height=SIZE, cell=float(extent.max()) / SIZE)
         scale = samples[:, 3].max()
-        packed_samples = Visibilities(samples[:, :3].copy(), np.array([LIGHT_SPEED]), (samples[:, 3:] / scale).astype(np.float32))
+        packed_samples = Visibilities(
+            samples[:, :3].copy(), np.array([LIGHT_SPEED]), (samples[:, 3:] / scale).astype(np.float32)
+        )
         gridder = Gridder(small, 1e-2, threads)
         start = np.random.default_rng(0).standard_normal(small.shape, np.float32)
         largest = lanczos(lambda image: gridder.normal(image, packed_samples), start, 30, 3e-3)

@@ -23,7 +23,8 @@ def rotation(old: Direction, new: Direction) -> Array | None:
         # FK4 differs from FK5 by more than a rotation, so the frames are tied at the field itself.
         step = math.copysign(1e-4, -old.dec)
         towards, beside = (
-            in_frame(Direction(old.ra, old.dec + offset, old.frame), new.frame).axes()[2] for offset in (0, step)
+            in_frame(Direction(old.ra, old.dec + offset, old.frame), new.frame).axes()[2]
+            for offset in (0, step)
         )
         east = np.cross((beside - towards) / step, towards)
         east /= np.linalg.norm(east)

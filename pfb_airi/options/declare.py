@@ -25,6 +25,8 @@ class Option:
     choices: tuple[str, ...] = ()
     many: bool = False
     cab_name: str | None = None  # what cult-cargo's WSClean cab calls it
+    cab_type: str | None = None  # if a recipe may also give it as a number or a list
+    may_be_file: bool = False  # its cab then has a second input, which Stimela mounts
 
     @property
     def required(self) -> bool:
@@ -38,7 +40,9 @@ class Option:
         elif self.kind in ("int", "float"):
             number = float(value)
             if not math.isfinite(number) or (self.kind == "int" and not number.is_integer()):
-                raise ValueError("expected a whole number" if self.kind == "int" else "expected a finite number")
+                raise ValueError(
+                    "expected a whole number" if self.kind == "int" else "expected a finite number"
+                )
             value = int(value) if self.kind == "int" else number
         elif self.kind == "str":
             value = str(value)
@@ -49,7 +53,7 @@ class Option:
         return self.parse(value) if self.parse else value
 
     def _path(self, text: str) -> Path:
-        if not text or (self.kind == "prefix" and Path(text).name in ("", "..")) or (self.kind == "prefix" and text.endswith("/")):
+        if not text or (self.kind == "prefix" and text.rpartition("/")[2] in ("", ".", "..")):
             raise ValueError("expected a path that ends in a name, such as run/obs")
         path = Path(text).expanduser().absolute()  # workers may stand in another folder
         if self.kind in ("file", "ms", "directory") and not path.exists():
@@ -97,7 +101,9 @@ def build(options: type[T], given: dict[str, Any]) -> T:
 
 def narrow(source: Any, options: type[T], **changes: Any) -> T:
     """The options of one step, out of those of a command that runs several."""
-    return options(**{name: getattr(source, name) for name in declared(options).keys() - changes.keys()}, **changes)
+    return options(
+        **{name: getattr(source, name) for name in declared(options).keys() - changes.keys()}, **changes
+    )
 
 
 def recorded(options: Any) -> dict[str, Any]:

@@ -9,16 +9,21 @@ from pfb_airi.options.declare import REQUIRED, option
 from pfb_airi.options.parsers import between, non_negative, positive
 
 CONVENTIONS = ("mean", "sum")
+NUMBERS = "Union[int, str, List[int]]"
 
 
 @dataclass(frozen=True)
 class Threads:
-    threads: int | None = option("int", "Threads to use. Default: every core that the process may run on.", parse=positive)
+    threads: int | None = option(
+        "int", "Threads to use. Default: every core that the process may run on.", parse=positive
+    )
 
 
 @dataclass(frozen=True)
 class Distributed(Threads):
-    workers: int | None = option("int", "Start this many local dask workers, which share the threads.", parse=positive)
+    workers: int | None = option(
+        "int", "Start this many local dask workers, which share the threads.", parse=positive
+    )
     scheduler: str | None = option("str", "Address of a dask scheduler whose workers see the same files.")
 
 
@@ -36,31 +41,52 @@ class GridInput(Prefix):
 class Selection:
     ms: list[Path] = option("ms", "Measurement Set; repeat for several.", REQUIRED, many=True)
     column: str | None = option("str", "Data column. Default: CORRECTED_DATA if it is filled, else DATA.")
-    field: str | None = option("str", "Field, by id or name. Needed when several have data.")
-    spws: list[range] | None = option("str", "Spectral windows, such as 0,2~5. Default: all.", parse=parsers.indices)
+    field: str | None = option(
+        "str", "Field, by id or name. Needed when several have data.", cab_type="Union[int, str]"
+    )
+    spws: list[range] | None = option(
+        "str", "Spectral windows, such as 0,2~5. Default: all.", parse=parsers.indices, cab_type=NUMBERS
+    )
     channels: list[range] | None = option(
-        "str", "Channels of each window, from 0 and inclusive, such as 10~250. Default: all.", parse=parsers.indices
+        "str",
+        "Channels of each window, from 0 and inclusive, such as 10~250. Default: all.",
+        parse=parsers.indices,
+        cab_type=NUMBERS,
     )
     min_frequency: float | None = option("str", "Lowest frequency, such as 856MHz.", parse=parsers.frequency)
     max_frequency: float | None = option("str", "Highest frequency, such as 1.4GHz.", parse=parsers.frequency)
-    scans: list[range] | None = option("str", "Scan numbers, such as 1,4~9. Default: all.", parse=parsers.indices)
+    scans: list[range] | None = option(
+        "str", "Scan numbers, such as 1,4~9. Default: all.", parse=parsers.indices, cab_type=NUMBERS
+    )
 
 
 @dataclass(frozen=True)
 class Reading(Selection):
-    bands: int = option("int", "Split the channels into this many bands, each imaged on its own.", 1, parse=positive, cab_name="nchan")
+    bands: int = option(
+        "int",
+        "Split the channels into this many bands, each imaged on its own.",
+        1,
+        parse=positive,
+        cab_name="nchan",
+    )
     weight_column: str | None = option(
         "str", "Column of weights, or SIGMA or SIGMA_SPECTRUM. Default: the most detailed one that is filled."
     )
     centre: Direction | None = option(
-        "str", "Image centre, such as 20h20m00s,-55d30m00s (J2000 unless B1950 or ICRS comes first). Default: the first set's.",
+        "str",
+        "Image centre, such as 20h20m00s,-55d30m00s (J2000 unless B1950 or ICRS comes first). Default: the first set's.",
         parse=parsers.direction,
     )
     stokes_convention: str = option(
-        "str", "I = (XX + YY) / 2 (mean), or I = XX + YY (sum) for data that ASKAPsoft calibrated.", "mean", choices=CONVENTIONS
+        "str",
+        "I = (XX + YY) / 2 (mean), or I = XX + YY (sum) for data that ASKAPsoft calibrated.",
+        "mean",
+        choices=CONVENTIONS,
     )
     measure_noise: bool = option(
-        "bool", "Scale the weights to the noise in the data. If false, they are taken as 1 / variance of a real part.", True
+        "bool",
+        "Scale the weights to the noise in the data. If false, they are taken as 1 / variance of a real part.",
+        True,
     )
 
 
@@ -72,15 +98,29 @@ class InitOptions(Threads, Reading):
 @dataclass(frozen=True)
 class Gridding:
     size: tuple[int, int] | None = option(
-        "str", "Pixels on a side, or WIDTHxHEIGHT. Default: enough for the primary beam, up to 4096.", parse=parsers.size
+        "str",
+        "Pixels on a side, or WIDTHxHEIGHT. Default: enough for the primary beam, up to 4096.",
+        parse=parsers.size,
+        cab_type=NUMBERS,
     )
     scale: float | None = option(
         "str", "Pixel size, such as 2.2arcsec. Default: a third of the finest fringe.", parse=parsers.angle
     )
-    weight: str = option("str", "Imaging weights.", "briggs", choices=("natural", "uniform", "briggs"))
-    robust: float = option("float", "Briggs parameter, from about -2 (uniform) to 2 (natural).", 0.0, parse=between(-10, 10))
+    weight: tuple[str, float | None] = option(
+        "str",
+        "Imaging weights: natural, uniform or briggs. WSClean's `briggs -0.5` also sets --robust.",
+        "briggs",
+        parse=parsers.weighting,
+        cab_type="Union[str, Tuple[str, float]]",
+    )
+    robust: float = option(
+        "float", "Briggs parameter, from about -2 (uniform) to 2 (natural).", 0.0, parse=parsers.robustness
+    )
     taper: float | None = option(
-        "str", "Gaussian taper, as the FWHM of its beam, such as 15arcsec.", parse=parsers.angle, cab_name="taper-gaussian"
+        "str",
+        "Gaussian taper, as the FWHM of its beam, such as 15arcsec.",
+        parse=parsers.angle,
+        cab_name="taper-gaussian",
     )
     min_uv: tuple[float, bool] | None = option(
         "str", "Shortest projected baseline, such as 60m or 200lambda.", parse=parsers.baseline
@@ -99,30 +139,53 @@ class GridOptions(Distributed, Gridding, Prefix):
 @dataclass(frozen=True)
 class Solving(Distributed):
     noise_level: float | None = option(
-        "float", "Noise level sigma in Jy/pixel, held fixed. Default: measured, then checked against the residual.", parse=positive
+        "float",
+        "Noise level sigma in Jy/pixel, held fixed. Default: measured, then checked against the residual.",
+        parse=positive,
     )
-    regularisation: float = option("float", "Factor on the noise level; larger gives a smoother, emptier model.", 1.0, parse=positive)
+    regularisation: float = option(
+        "float", "Factor on the noise level; larger gives a smoother, emptier model.", 1.0, parse=positive
+    )
     max_iterations: int = option("int", "Stop after this many iterations.", 3000, parse=positive)
     tolerance: float | None = option(
-        "float", "Stop at this relative change of the model per iteration; 0 runs every iteration. "
-        "Default: 3e-4 for AIRI, 1e-4 for uSARA, 1e-5 with --plain.", parse=non_negative,
+        "float",
+        "Stop at this relative change of the model per iteration; 0 runs every iteration. "
+        "Default: 3e-4 for AIRI, 1e-4 for uSARA, 1e-5 with --plain.",
+        parse=non_negative,
     )
-    mask: Path | None = option("file", "FITS image on the same grid; the model is zero where it is not positive.", cab_name="fits-mask")
+    mask: Path | None = option(
+        "file",
+        "FITS image on the same grid; the model is zero where it is not positive.",
+        cab_name="fits-mask",
+    )
     initial_model: Path | None = option(
-        "prefix", "Start from this model on the same grid: a FITS file in Jy/pixel, or an earlier run's prefix."
+        "prefix",
+        "Start from this model on the same grid: a FITS file in Jy/pixel, or an earlier run's prefix.",
     )
-    plain: bool = option("bool", "The published iteration: step 1.98 / L, exact operator, no acceleration. Slow.", False)
-    device: str = option("str", "auto, cpu or cuda[:N]. A list such as cuda:0,cuda:1 spreads AIRI's facets.", "auto")
+    plain: bool = option(
+        "bool", "The published iteration: step 1.98 / L, exact operator, no acceleration. Slow.", False
+    )
+    device: str = option(
+        "str", "auto, cpu or cuda[:N]. A list such as cuda:0,cuda:1 spreads AIRI's facets.", "auto"
+    )
 
 
 @dataclass(frozen=True)
 class Denoising:
     denoiser: str = option(
-        "str", "shelf, universal, a .safetensors file from `train`, or a CSV shelf of `noise level,path` rows.", "shelf"
+        "str",
+        "shelf, universal, a .safetensors file from `train`, or a CSV shelf of `noise level,path` rows.",
+        "shelf",
+        may_be_file=True,
     )
-    facet_size: int | None = option("int", "Largest facet in pixels, without its overlap. Default: automatic.", parse=between(16, 2**20))
+    facet_size: int | None = option(
+        "int", "Largest facet in pixels, without its overlap. Default: automatic.", parse=between(16, 2**20)
+    )
     precision: str = option(
-        "str", "Arithmetic inside the network; auto takes bfloat16 where the processor has it.", "auto", choices=("auto", "float32", "bfloat16")
+        "str",
+        "Arithmetic inside the network; auto takes bfloat16 where the processor has it.",
+        "auto",
+        choices=("auto", "float32", "bfloat16"),
     )
 
 
@@ -139,15 +202,21 @@ class AiriOptions(Denoising, UsaraOptions):
 @dataclass(frozen=True)
 class PrimaryBeam:
     primary_beam: str | None = option(
-        "str", "Correct for the primary beam: askap, meerkat, vla, or a FITS image or cube of its power."
+        "str",
+        "Correct for the primary beam: askap, meerkat, vla, or a FITS image or cube of its power.",
+        may_be_file=True,
     )
-    beam_cutoff: float = option("float", "Blank pixels where the primary beam is below this.", 0.1, parse=between(1e-4, 1))
+    beam_cutoff: float = option(
+        "float", "Blank pixels where the primary beam is below this.", 0.1, parse=between(1e-4, 1)
+    )
 
 
 @dataclass(frozen=True)
 class Restoring(PrimaryBeam):
     beam: Beam | None = option(
-        "str", "Restoring beam, as 5arcsec or 8arcsec,5arcsec,30deg. Default: fitted to the PSF.", parse=parsers.beam
+        "str",
+        "Restoring beam, as 5arcsec or 8arcsec,5arcsec,30deg. Default: fitted to the PSF.",
+        parse=parsers.beam,
     )
     circular_beam: bool = option("bool", "Use a circular beam of the fitted beam's area.", False)
 
@@ -166,13 +235,22 @@ class ImageOptions(Restoring, Denoising, Solving, Gridding, Reading, Prefix):
 
 @dataclass(frozen=True)
 class DegridOptions(Distributed, Selection):
-    prefix: Path = option("prefix", "Prefix of the model images, ours or WSClean's, or one FITS model.", REQUIRED)
+    prefix: Path = option(
+        "prefix", "Prefix of the model images, ours or WSClean's, or one FITS model.", REQUIRED
+    )
     model_column: str = option("str", "Column to write the model to; made if it is missing.", "MODEL_DATA")
     residual_column: str | None = option("str", "Also write the data minus the model to this column.")
-    overwrite_data: bool = option("bool", "Allow writing over DATA, CORRECTED_DATA or the data column.", False)
+    overwrite_data: bool = option(
+        "bool", "Allow writing over DATA, CORRECTED_DATA or the data column.", False
+    )
     spectrum: str = option(
-        "str", "Between bands, interpolate the model (smooth) or hold each band's, as WSClean does (steps).", "smooth", choices=("smooth", "steps")
+        "str",
+        "Between bands, interpolate the model (smooth) or hold each band's, as WSClean does (steps).",
+        "smooth",
+        choices=("smooth", "steps"),
     )
     stokes_convention: str | None = option(
-        "str", "Write XX = YY = I (mean) or I / 2 (sum). Default: what the model was imaged with, else mean.", choices=CONVENTIONS
+        "str",
+        "Write XX = YY = I (mean) or I / 2 (sum). Default: what the model was imaged with, else mean.",
+        choices=CONVENTIONS,
     )

@@ -12,50 +12,97 @@ from pfb_airi.options.parsers import between, non_negative, positive
 @dataclass(frozen=True)
 class SimulateOptions(Threads):
     ms: Path = option("output", "Measurement Set to write.", REQUIRED)
-    prefix: Path | None = option("prefix", "The true sky goes to PREFIX-truth.fits. Default: the set's name without .ms.")
-    sky: Path | None = option("file", "FITS image in Jy/pixel; only its pixel values and size are used. Default: a procedural sky.")
-    kind: str = option("str", "Kind of procedural sky.", "mixed", choices=("points", "galaxies", "mixed", "filled"))
+    prefix: Path | None = option(
+        "prefix", "The true sky goes to PREFIX-truth.fits. Default: the set's name without .ms."
+    )
+    sky: Path | None = option(
+        "file", "FITS image in Jy/pixel; only its pixel values and size are used. Default: a procedural sky."
+    )
+    kind: str = option(
+        "str", "Kind of procedural sky.", "mixed", choices=("points", "galaxies", "mixed", "filled")
+    )
     size: int = option("int", "Pixels on a side of a procedural sky.", 256, parse=between(32, 2**20))
     peak: float = option("float", "Brightest pixel of a procedural sky, in Jy.", 0.1, parse=non_negative)
     scale: float | None = option(
-        "str", "Pixel size, such as 2.2arcsec. Default: the FITS image's, else a third of the finest fringe.", parse=parsers.angle
+        "str",
+        "Pixel size, such as 2.2arcsec. Default: the FITS image's, else a third of the finest fringe.",
+        parse=parsers.angle,
     )
-    antennas: Path | None = option("file", "Text file of ITRF X Y Z in metres, then optionally diameter and name. Default: a generated array.")
-    layout: str = option("str", "Shape of a generated array.", "core", choices=("core", "spiral", "y", "disc"))
+    antennas: Path | None = option(
+        "file",
+        "Text file of ITRF X Y Z in metres, then optionally diameter and name. Default: a generated array.",
+    )
+    layout: str = option(
+        "str", "Shape of a generated array.", "core", choices=("core", "spiral", "y", "disc")
+    )
     antenna_count: int = option("int", "Antennas in a generated array.", 36, parse=between(2, 2048))
-    max_baseline: float = option("float", "Longest baseline of a generated array, in metres.", 6000.0, parse=positive)
+    max_baseline: float = option(
+        "float", "Longest baseline of a generated array, in metres.", 6000.0, parse=positive
+    )
     declination: float = option("str", "Declination of the field.", "-45deg", parse=parsers.signed_angle)
-    hours: float = option("float", "Length of the track, centred on transit, in hours.", 6.0, parse=between(1e-6, 24))
+    hours: float = option(
+        "float", "Length of the track, centred on transit, in hours.", 6.0, parse=between(1e-6, 24)
+    )
     integrations: int = option("int", "Integrations over the track.", 120, parse=positive)
     frequency: float = option("str", "Frequency of the first channel.", "1GHz", parse=parsers.frequency)
     channel_width: float = option("str", "Width of a channel.", "4MHz", parse=parsers.frequency)
     channels: int = option("int", "Number of channels.", 4, parse=positive)
-    bands: int = option("int", "With several, the sky has spectral indices, and is constant within each band.", 1, parse=positive, cab_name="nchan")
-    noise: float = option("float", "Rms of the naturally weighted image of all the data, in Jy/beam.", 1e-4, parse=non_negative)
-    gain_error: float = option("float", "Rms of slow fractional errors in the antennas' amplitudes.", 0.0, parse=between(0, 1))
-    phase_error: float = option("str", "Rms of slow errors in the antennas' phases.", "0deg", parse=parsers.signed_angle)
+    bands: int = option(
+        "int",
+        "With several, the sky has spectral indices, and is constant within each band.",
+        1,
+        parse=positive,
+        cab_name="nchan",
+    )
+    noise: float = option(
+        "float", "Rms of the naturally weighted image of all the data, in Jy/beam.", 1e-4, parse=non_negative
+    )
+    gain_error: float = option(
+        "float", "Rms of slow fractional errors in the antennas' amplitudes.", 0.0, parse=between(0, 1)
+    )
+    phase_error: float = option(
+        "str", "Rms of slow errors in the antennas' phases.", "0deg", parse=parsers.signed_angle
+    )
     seed: int = option("int", "Seed of the random generators.", 0, parse=non_negative)
 
 
 @dataclass(frozen=True)
 class TrainOptions(Threads):
-    output: Path = option("output", "Denoiser to write, NAME.safetensors; its report goes to NAME.json.", REQUIRED)
-    architecture: str = option(
-        "str", "compact is trained inside the solver; dncnn is the published network, trained on white noise.", "compact", choices=("compact", "dncnn")
+    output: Path = option(
+        "output", "Denoiser to write, NAME.safetensors; its report goes to NAME.json.", REQUIRED
     )
-    width: int | None = option("int", "Channels of the network. Default: 32 for compact, 64 for dncnn.", parse=between(2, 512))
+    architecture: str = option(
+        "str",
+        "compact is trained inside the solver; dncnn is the published network, trained on white noise.",
+        "compact",
+        choices=("compact", "dncnn"),
+    )
+    width: int | None = option(
+        "int", "Channels of the network. Default: 32 for compact, 64 for dncnn.", parse=between(2, 512)
+    )
     depth: int = option("int", "Layers of a DnCNN.", 20, parse=between(2, 64))
-    noise_level: float = option("float", "Noise level sigma_s, for images of peak 1.", 1e-6, parse=between(1e-8, 0.5))
+    noise_level: float = option(
+        "float", "Noise level sigma_s, for images of peak 1.", 1e-6, parse=between(1e-8, 0.5)
+    )
     images: Path | None = option("directory", "Folder of FITS images to train on. Default: procedural skies.")
     exponentiation: float = option(
-        "float", "The a of x = (a^u - 1) / a, which gives those images their dynamic range; 1 leaves them alone.", 1000.0, parse=between(1, 1e9)
+        "float",
+        "The a of x = (a^u - 1) / a, which gives those images their dynamic range; 1 leaves them alone.",
+        1000.0,
+        parse=between(1, 1e9),
     )
     initial: Path | None = option("file", "Denoiser to fine-tune; it sets the architecture.")
     steps: int = option("int", "Optimiser steps.", 44000, parse=positive)
-    learning_rate: float | None = option("float", "Largest learning rate. Default: 2e-3 for compact, 1e-4 for dncnn.", parse=positive)
-    jacobian_weight: float | None = option(
-        "float", "Weight of the firm non-expansiveness penalty. Default: 0 for compact, 0.01 for dncnn.", parse=non_negative
+    learning_rate: float | None = option(
+        "float", "Largest learning rate. Default: 2e-3 for compact, 1e-4 for dncnn.", parse=positive
     )
-    checkpoint_every: int = option("int", "Steps between checkpoints; the same command resumes from the last.", 1000, parse=positive)
+    jacobian_weight: float | None = option(
+        "float",
+        "Weight of the firm non-expansiveness penalty. Default: 0 for compact, 0.01 for dncnn.",
+        parse=non_negative,
+    )
+    checkpoint_every: int = option(
+        "int", "Steps between checkpoints; the same command resumes from the last.", 1000, parse=positive
+    )
     seed: int = option("int", "Seed of the random generators.", 0, parse=non_negative)
     device: str = option("str", "auto, cpu or cuda[:N].", "auto")

@@ -17,7 +17,11 @@ _ANGLES = {
 }
 _FREQUENCIES = {"hz": 1.0, "khz": 1e3, "mhz": 1e6, "ghz": 1e9}
 _METRES = {"m": 1.0, "km": 1e3}
-_WAVELENGTHS = {prefix + name: 10.0 ** (3 * power) for power, prefix in enumerate(("", "k", "m", "g")) for name in ("lambda", "λ")}
+_WAVELENGTHS = {
+    prefix + name: 10.0 ** (3 * power)
+    for power, prefix in enumerate(("", "k", "m", "g"))
+    for name in ("lambda", "λ")
+}
 _FRAMES = {"j2000": "fk5", "fk5": "fk5", "b1950": "fk4", "fk4": "fk4", "icrs": "icrs"}
 
 
@@ -59,7 +63,9 @@ def non_negative(value: Any) -> Any:
 def between(low: float, high: float) -> Callable[[Any], Any]:
     def check(value: Any) -> Any:
         if not low <= value <= high:
-            raise ValueError(f"must be at least {low:g}" + (f" and at most {high:g}" if high < math.inf else ""))
+            raise ValueError(
+                f"must be at least {low:g}" + (f" and at most {high:g}" if high < math.inf else "")
+            )
         return value
 
     return check
@@ -108,4 +114,17 @@ def direction(text: Any) -> Direction:
             frame,
         )
     except (ValueError, TypeError) as error:
-        raise ValueError("expected [frame] RA and Dec, such as 20h20m00s,-55d30m00s or 305deg,-55.5deg") from error
+        raise ValueError(
+            "expected [frame] RA and Dec, such as 20h20m00s,-55d30m00s or 305deg,-55.5deg"
+        ) from error
+
+
+def weighting(text: Any) -> tuple[str, float | None]:
+    """The scheme, and the Briggs parameter if it follows, as it does in WSClean."""
+    scheme, *rest = re.findall(r"[^\s,\[\]()']+", str(text).lower()) or [""]
+    if scheme not in ("natural", "uniform", "briggs") or len(rest) > (scheme == "briggs"):
+        raise ValueError("expected natural, uniform or briggs")
+    return scheme, robustness(float(rest[0])) if rest else None
+
+
+robustness = between(-10, 10)

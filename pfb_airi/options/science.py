@@ -6,27 +6,41 @@ from pathlib import Path
 from pfb_airi.core import Beam
 from pfb_airi.options import parsers
 from pfb_airi.options.declare import REQUIRED, option
-from pfb_airi.options.imaging import AiriOptions, Prefix, PrimaryBeam, Threads
+from pfb_airi.options.imaging import NUMBERS, AiriOptions, Prefix, PrimaryBeam, Threads
 
 
 @dataclass(frozen=True)
 class Measuring(PrimaryBeam):
     source: str = option(
-        "str", "Images to read; auto takes our models, and the restored images of other imagers.", "auto", choices=("auto", "model", "image")
+        "str",
+        "Images to read; auto takes our models, and the restored images of other imagers.",
+        "auto",
+        choices=("auto", "model", "image"),
     )
 
 
 @dataclass(frozen=True)
 class SpectralIndexOptions(Threads, Measuring, Prefix):
     beam: Beam | None = option(
-        "str", "Common beam, as 5arcsec or 8arcsec,5arcsec,30deg. Default: a circle as wide as the widest restoring beam.", parse=parsers.beam
+        "str",
+        "Common beam, as 5arcsec or 8arcsec,5arcsec,30deg. Default: a circle as wide as the widest restoring beam.",
+        parse=parsers.beam,
     )
-    use_bands: list[range] | None = option("str", "Bands to fit, from 0, such as 0~5. Default: all.", parse=parsers.indices)
+    use_bands: list[range] | None = option(
+        "str", "Bands to fit, from 0, such as 0~5. Default: all.", parse=parsers.indices, cab_type=NUMBERS
+    )
     threshold: float = option(
-        "float", "Blank pixels whose mean over the bands is under this many times its noise.", 5.0, parse=parsers.non_negative
+        "float",
+        "Blank pixels whose mean over the bands is under this many times its noise.",
+        5.0,
+        parse=parsers.non_negative,
     )
-    max_error: float = option("float", "Blank pixels whose index is less certain than this.", 1.0, parse=parsers.positive)
-    sign: str = option("str", "S ~ nu^-alpha (minus) or S ~ nu^+alpha (plus).", "minus", choices=("minus", "plus"))
+    max_error: float = option(
+        "float", "Blank pixels whose index is less certain than this.", 1.0, parse=parsers.positive
+    )
+    sign: str = option(
+        "str", "S ~ nu^-alpha (minus) or S ~ nu^+alpha (plus).", "minus", choices=("minus", "plus")
+    )
 
 
 @dataclass(frozen=True)
@@ -43,11 +57,15 @@ class FluxOptions(Measuring):
 @dataclass(frozen=True)
 class UncertaintyOptions(AiriOptions):
     ensemble: list[Path] = option(
-        "file", "Denoiser for the mean and standard deviation; repeat for several. Default: the shipped ones.", many=True
+        "file",
+        "Denoiser for the mean and standard deviation; repeat for several. Default: the shipped ones.",
+        many=True,
     )
 
 
 @dataclass(frozen=True)
 class ReportOptions:
-    prefix: list[Path] = option("prefix", "Prefix of a run, ours or WSClean's; repeat to compare.", REQUIRED, many=True)
+    prefix: list[Path] = option(
+        "prefix", "Prefix of a run, ours or WSClean's; repeat to compare.", REQUIRED, many=True
+    )
     output: Path | None = option("output", "Page to write. Default: the first PREFIX-report.html.")

@@ -15,7 +15,9 @@ class DnCNN(nn.Module):
         self.width, self.reach = width, depth
         channels = [1, *[width] * (depth - 1), 1]
         # With no biases D(0) = 0, and D(s x) = s D(x) for s > 0.
-        self.layers = nn.ModuleList(nn.Conv2d(a, b, 3, padding=1, bias=False) for a, b in zip(channels, channels[1:], strict=False))
+        self.layers = nn.ModuleList(
+            nn.Conv2d(a, b, 3, padding=1, bias=False) for a, b in zip(channels, channels[1:], strict=False)
+        )
         for layer in self.layers:
             assert isinstance(layer, nn.Conv2d)
             nn.init.kaiming_normal_(layer.weight)

@@ -55,15 +55,21 @@ def _block_filters(device: torch.device) -> Tensor:
     Sixteen outputs fill a vector register; a transposed convolution to one channel is 5 times slower.
     """
     filters = F.pad(_filters(device)[:, 0], (9, 9))
-    row, column, cell_row, cell_column = torch.meshgrid(*(torch.arange(n, device=device) for n in (2, 8, 2, 6)), indexing="ij")
+    row, column, cell_row, cell_column = torch.meshgrid(
+        *(torch.arange(n, device=device) for n in (2, 8, 2, 6)), indexing="ij"
+    )
     blocks = filters[:, row + 2 - 2 * cell_row, column + 12 - 2 * cell_column]
     return blocks.flatten(1, 2).transpose(0, 1).contiguous(memory_format=torch.channels_last)
 
 
 def _local_mean(padded: Tensor) -> Tensor:
     """Channel 0 of unpadded `analyse`, without the cost of the others."""
-    rows = torch.add(padded[..., :-3:2, :] + padded[..., 3::2, :], padded[..., 1:-2:2, :] + padded[..., 2:-1:2, :], alpha=3)
-    return torch.add(rows[..., :-3:2] + rows[..., 3::2], rows[..., 1:-2:2] + rows[..., 2:-1:2], alpha=3).div_(32)
+    rows = torch.add(
+        padded[..., :-3:2, :] + padded[..., 3::2, :], padded[..., 1:-2:2, :] + padded[..., 2:-1:2, :], alpha=3
+    )
+    return torch.add(rows[..., :-3:2] + rows[..., 3::2], rows[..., 1:-2:2] + rows[..., 2:-1:2], alpha=3).div_(
+        32
+    )
 
 
 def shrink(image: Tensor, gains: Sequence[Tensor]) -> Tensor:

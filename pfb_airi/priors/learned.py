@@ -13,19 +13,26 @@ from pfb_airi.core import Array
 from pfb_airi.operators.coverage import describe
 from pfb_airi.priors.compact import CompactNetwork, Shrinkage
 from pfb_airi.priors.facets import over_facets
+from pfb_airi.priors.pedestal import pedestal_threshold
 from pfb_airi.priors.shelf import Member, nearest_below
 
 log = logging.getLogger(__name__)
 COMPACT_FACET, PLAIN_FACET = 1408, 512  # a few hundred MB of activations in each case
 import os
-QUICK_ROUNDS, SLOWEST_MEAN = float(os.environ.get('QR',2)), float(os.environ.get('SM',0.1))
+
+QUICK_ROUNDS, SETTLING_ROUNDS, IMPROVEMENT = (
+    float(os.environ.get("QR", 2)),
+    float(os.environ.get("SR", 8)),
+    0.95,
+)
 PEAK_CHANGE = 0.1  # the choice of network is revised when the peak has moved by this much
 
 
 class LearnedPrior:
     """A `Prior`, for images in units of the thermal noise level.
 
-    `densities` are the spectra of H / L and of the thermal noise, and `peak` is the dirty image's.
+    `densities` are the spectra of H / L and of the thermal noise, `peak` is the dirty image's, and
+    `hole` is the shortest baseline in cycles per pixel.
     """
 
     def __init__(
@@ -36,14 +43,15 @@ class LearnedPrior:
         devices: Sequence[torch.device],
         low_precision: bool = False,
         facet_size: int | None = None,
+        hole: float = 0.0,
     ) -> None:
         self.members, self.peak, self.densities = members, peak, densities
         self.devices, self.low_precision, self.facet_size = devices, low_precision, facet_size
-        self.chosen = -1
+        self.hole, self.chosen = hole, -1
         self.networks: dict[torch.device, Any] = {}
         self.held: Callable[[Tensor], Tensor] | None = None
         self.multiple = 1
-        self.rounds = 0  # at the final noise level
+        self.rounds, self.misfit = 0, math.inf  # rounds at the final noise level that did not improve on this
         self.seen: list[Tensor] = []
 
     def _choose(self, model: Tensor, level: float, boost: float) -> None:
@@ -66,10 +74,28 @@ class LearnedPrior:
         rows, columns = (-side % self.multiple for side in image.shape)
         return (F.pad(image, (0, columns, 0, rows)) if rows or columns else image)[None, None]
 
-    def _facets(self, function: Callable[..., list[Tensor]], images: list[Tensor], default: int) -> list[Tensor]:
+    def _facets(
+        self, function: Callable[..., list[Tensor]], images: list[Tensor], default: int
+    ) -> list[Tensor]:
         reach = next(iter(self.networks.values())).reach
         share = math.ceil(max(images[0].shape) / math.ceil(math.sqrt(len(self.devices)))) + self.multiple
-        return over_facets(function, images, self.facet_size or min(default, share), reach, self.multiple, self.devices)
+        return over_facets(
+            function, images, self.facet_size or min(default, share), reach, self.multiple, self.devices
+        )
+
+    def _mean_weight(self, guide: Tensor, model: Tensor, boost: float) -> float:
+        """The weight of this round in the running mean that the network sees.
+
+        The network's choice lags the image, and left alone the two can chase each other round a
+        bright source. Once the fit stops improving the weights fall, and their sum is finite: the
+        denoiser then tends to one fixed non-expansive map.
+        """
+        misfit = float(torch.linalg.vector_norm(guide - model)) if guide.device.type != "meta" else 0.0
+        improving = misfit < IMPROVEMENT * self.misfit
+        self.misfit = misfit if boost > 1 else min(misfit, self.misfit)
+        self.rounds = 0 if boost > 1 else self.rounds + (not improving)
+        count = max(self.rounds, 1)
+        return min(1, QUICK_ROUNDS / count) * min(1, SETTLING_ROUNDS / count) ** 2
 
     def adapt(self, guide: Tensor, model: Tensor, level: float, boost: float) -> None:
         self._choose(model, level, boost)
@@ -89,28 +115,37 @@ class LearnedPrior:
 
         def logits(image: Tensor, before: Tensor) -> list[Tensor]:
             context = features.to(image.device), image.new_full((1,), boost)
-            return self.networks[image.device](image / sigma, (image - before).div_(sigma), *context, self.low_precision)
+            return self.networks[image.device](
+                image / sigma, (image - before).div_(sigma), *context, self.low_precision
+            )
 
-        # The network sees a running mean. Its choice lags the image, and left alone the two can
-        # chase each other round a bright source; the mean has the same fixed points, and reaches one.
-        self.rounds = self.rounds + 1 if boost == 1 else 0
-        weight = max(SLOWEST_MEAN, min(1, QUICK_ROUNDS / max(self.rounds, 1)))
+        weight = self._mean_weight(guide, model, boost)
         new = [self._padded(guide), self._padded(model)]
-        self.seen = new if weight == 1 else [old.lerp(image, weight) for old, image in zip(self.seen, new, strict=True)]
+        self.seen = (
+            new
+            if weight == 1 or not self.seen
+            else [old.lerp(image, weight) for old, image in zip(self.seen, new, strict=True)]
+        )
         self.held = Shrinkage.from_logits(self._facets(logits, self.seen, COMPACT_FACET), sigma)
+        if self.hole:
+            self.held.threshold.add_(pedestal_threshold(self.seen[1], sigma, self.hole))
 
     def __call__(self, image: Tensor) -> Tensor:
         assert self.held, "adapt comes first"
         return self.held(self._padded(image))[0, 0, : image.shape[0], : image.shape[1]]
 
     def state(self) -> dict[str, Tensor]:
-        numbers = torch.tensor([self.peak, self.rounds], dtype=torch.float64)
+        numbers = torch.tensor([self.peak, self.rounds, self.misfit], dtype=torch.float64)
         return {"numbers": numbers} | dict(zip(("guide", "model"), self.seen, strict=False))
 
     def restore(self, state: dict[str, Tensor]) -> None:
-        self.peak, rounds = state["numbers"].tolist() if state else (self.peak, 0)
+        self.peak, rounds, self.misfit = state["numbers"].tolist() if state else (self.peak, 0, math.inf)
         self.rounds, self.seen = int(rounds), [state[name] for name in ("guide", "model") if name in state]
 
     def summary(self) -> dict[str, Any]:
         member = self.members[self.chosen]
-        return {"denoiser": member.path.name, "denoiser_noise_level": member.noise_level, "denoiser_sha256": member.checksum}
+        return {
+            "denoiser": member.path.name,
+            "denoiser_noise_level": member.noise_level,
+            "denoiser_sha256": member.checksum,
+        }

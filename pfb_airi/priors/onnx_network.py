@@ -38,7 +38,9 @@ class OnnxNetwork:
             options = onnxruntime.SessionOptions()
             options.intra_op_num_threads = torch.get_num_threads()
             options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-            self.session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+            self.session = onnxruntime.InferenceSession(
+                model.SerializeToString(), options, ["CPUExecutionProvider"]
+            )
             self(torch.zeros(1, 1, 18, 22))
         except Exception as error:  # protobuf, onnx and onnxruntime share no narrower base
             raise InputError(f"cannot use {path} as a convolutional ONNX denoiser: {error}") from error

@@ -32,7 +32,9 @@ def save_denoiser(path: Path, network: Trainable, noise_level: float, training: 
         "noise_level": repr(noise_level),
         "training": json.dumps(training),
     }
-    path.write_bytes(save({name: value.cpu().contiguous() for name, value in network.state_dict().items()}, metadata))
+    path.write_bytes(
+        save({name: value.cpu().contiguous() for name, value in network.state_dict().items()}, metadata)
+    )
 
 
 def read_metadata(path: Path) -> dict[str, str]:
@@ -44,7 +46,9 @@ def read_metadata(path: Path) -> dict[str, str]:
     if metadata.get("format") != FORMAT:
         raise InputError(f"{path} is not a denoiser written by `pfb-airi train`")
     if int(metadata["format_version"]) > FORMAT_VERSION:
-        raise InputError(f"{path} has format version {metadata['format_version']}, which needs a newer pfb-airi")
+        raise InputError(
+            f"{path} has format version {metadata['format_version']}, which needs a newer pfb-airi"
+        )
     return metadata
 
 
@@ -83,7 +87,11 @@ def _read_csv(path: Path) -> list[Member]:
     members: list[Member] = []
     for number, line in enumerate(lines, 1):
         delimiter = ";" if ";" in line else "\t" if "\t" in line.strip() and "," not in line else ","
-        cells = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) if cell.strip()]
+        cells = [
+            cell.strip()
+            for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+            if cell.strip()
+        ]
         names_network = any(suffix in line.lower() for suffix in (".onnx", ".safetensors"))
         if not cells or cells[0].startswith("#") or not (members or names_network):
             continue  # blank, a comment or a heading
@@ -92,7 +100,9 @@ def _read_csv(path: Path) -> list[Member]:
             if not 0 < (level := float(text.replace(",", "."))) < math.inf:
                 raise ValueError
         except ValueError:
-            raise InputError(f"{path}, line {number}: expected `noise level,path`, found {line.strip()!r}") from None
+            raise InputError(
+                f"{path}, line {number}: expected `noise level,path`, found {line.strip()!r}"
+            ) from None
         # The authors' imager takes paths from the working folder, so that is tried second.
         places = [path.parent / Path(name).expanduser(), Path(name).absolute()]
         if not (found := next((place for place in places if place.is_file()), None)):
@@ -112,10 +122,14 @@ def open_shelf(choice: str) -> list[Member]:
     if not path.is_file():
         raise InputError(f"--denoiser {choice}: expected shelf, universal or an existing file")
     if path.suffix.lower() == ".onnx":
-        raise InputError(f"{choice} does not record its noise level: list it in a CSV file as `noise level,path`")
+        raise InputError(
+            f"{choice} does not record its noise level: list it in a CSV file as `noise level,path`"
+        )
     return sorted(_read_csv(path)) if path.suffix.lower() in (".csv", ".txt") else [Member.from_file(path)]
 
 
 def nearest_below(members: list[Member], inverse_dynamic_range: float) -> int:
     """The member with the largest noise level that is at most sigma / peak, else the first."""
-    return max((i for i, member in enumerate(members) if member.noise_level <= inverse_dynamic_range), default=0)
+    return max(
+        (i for i, member in enumerate(members) if member.noise_level <= inverse_dynamic_range), default=0
+    )

@@ -31,7 +31,9 @@ class Wavelets:
         self.along_x = taps.reshape(TAPS, 1, 1, TAPS).to(memory_format=last)
         self.along_y = [bank.repeat(2, 1).reshape(TAPS, 1, TAPS, 1).to(memory_format=last) for bank in taps]
         # The last step of synthesis, as a convolution to runs of 16 pixels that also sums the wavelets.
-        pixel, column = torch.meshgrid(*(torch.arange(n, device=device) for n in (16, TAPS - 1)), indexing="ij")
+        pixel, column = torch.meshgrid(
+            *(torch.arange(n, device=device) for n in (16, TAPS - 1)), indexing="ij"
+        )
         runs = F.pad(taps.reshape(TAPS, TAPS), (TAPS, TAPS))[:, pixel + 2 * TAPS - 2 - 2 * column]
         self.to_pixels = runs.transpose(0, 1)[:, :, None].contiguous(memory_format=last)
         # A level's low-pass image is split in the next, so it is not a coefficient.
@@ -45,7 +47,10 @@ class Wavelets:
                 source = F.pad(source, (0, odd[1], 0, odd[0]))
             groups = source.shape[1]
             rows = F.conv2d(source, self.along_x, stride=(1, 2), padding=(0, TAPS - 2), groups=groups)
-            low, high = (F.conv2d(rows, bank, stride=(2, 1), padding=(TAPS - 2, 0), groups=TAPS) for bank in self.along_y)
+            low, high = (
+                F.conv2d(rows, bank, stride=(2, 1), padding=(TAPS - 2, 0), groups=TAPS)
+                for bank in self.along_y
+            )
             if level < LEVELS - 1:
                 source = torch.cat([low[:, :WAVELETS]] * 2, dim=1)
                 low.mul_(self.details)

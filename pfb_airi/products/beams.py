@@ -15,7 +15,9 @@ def covariance(beam: Beam, cell: float) -> Array:
     """In pixels squared, along x and y. East is towards smaller x."""
     major = np.array([-math.sin(beam.angle), math.cos(beam.angle)])
     minor = np.array([major[1], -major[0]])
-    return (beam.major**2 * np.outer(major, major) + beam.minor**2 * np.outer(minor, minor)) / (FWHM * cell) ** 2
+    return (beam.major**2 * np.outer(major, major) + beam.minor**2 * np.outer(minor, minor)) / (
+        FWHM * cell
+    ) ** 2
 
 
 def _main_lobe(psf: Array) -> tuple[Array, Array, Array]:
@@ -49,13 +51,22 @@ def fit_beam(psf: Array, cell: float) -> Beam:
     curvatures, axes = np.linalg.eigh([[xx, xy], [xy, yy]])
     # With one baseline or a linear array the lobe is a ridge, as long as the image.
     major, minor = FWHM * cell / np.sqrt(curvatures.clip((2 * FWHM / min(psf.shape)) ** 2))
-    return Beam(float(major), float(minor), (math.atan2(-axes[0, 0], axes[1, 0]) + math.pi / 2) % math.pi - math.pi / 2)
+    return Beam(
+        float(major),
+        float(minor),
+        (math.atan2(-axes[0, 0], axes[1, 0]) + math.pi / 2) % math.pi - math.pi / 2,
+    )
 
 
-def _filter(image: Array, spectrum_of: Callable[[tuple[int, int]], Array], spread: Array, threads: int) -> Array:
+def _filter(
+    image: Array, spectrum_of: Callable[[tuple[int, int]], Array], spread: Array, threads: int
+) -> Array:
     height, width = image.shape
     margins = 6 * np.sqrt(np.diag(spread).clip(0)[::-1]) + 2
-    rows, columns = (fft.next_fast_len(side + int(min(margin, 2 * side)), True) for side, margin in zip(image.shape, margins, strict=True))
+    rows, columns = (
+        fft.next_fast_len(side + int(min(margin, 2 * side)), True)
+        for side, margin in zip(image.shape, margins, strict=True)
+    )
     spectrum = fft.rfft2(image, (rows, columns), workers=threads)
     spectrum *= spectrum_of((rows, columns))
     return fft.irfft2(spectrum, (rows, columns), workers=threads)[:height, :width].astype(np.float32)

@@ -1,7 +1,6 @@
 """The primary beam's power on an image's pixels."""
 
 import math
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 
@@ -30,7 +29,11 @@ def _airy(offset: Array, frequency: float) -> Array:
 
 
 # Main lobes only, as functions of the angle from the pointing; docs/science.md gives their forms.
-MODELS: dict[str, Callable[[Array, float], Array]] = {"askap": _gaussian, "meerkat": _cosine_taper, "vla": _airy}
+MODELS: dict[str, Callable[[Array, float], Array]] = {
+    "askap": _gaussian,
+    "meerkat": _cosine_taper,
+    "vla": _airy,
+}
 
 
 def check_choice(choice: str | None) -> None:
@@ -52,7 +55,6 @@ def _offsets(image: Plane) -> Array:
 
 def _from_file(path: Path, image: Plane) -> Array:
     """Interpolated in frequency and, through the sky coordinates, onto the image's pixels."""
-    from astropy.wcs import WCS
     from astropy.wcs.utils import pixel_to_pixel
     from scipy.ndimage import map_coordinates, zoom
 
@@ -67,16 +69,18 @@ def _from_file(path: Path, image: Plane) -> Array:
             raise InputError(f"{path} does not cover {image.frequency / 1e6:.6g} MHz")
         lower = int(np.clip(place, 0, len(cube) - 2))
         power = cube[lower] + (place - lower) * (cube[lower + 1] - cube[lower])
-    with warnings.catch_warnings(action="ignore"):
-        source, target = WCS(image.header).celestial, WCS(beam.header).celestial
-    if not target.has_celestial:
-        raise InputError(f"{path} has no sky coordinates, so it cannot be placed on the image")
     # The mapping between the two grids is smooth, so it is worked out on a coarse one.
     height, width = image.geometry.shape
     coarse = np.meshgrid(np.linspace(0, width - 1, 129), np.linspace(0, height - 1, 129))
     x, y = (
-        zoom(np.nan_to_num(values, nan=-1e6).round(4), (height / 129, width / 129), np.float32, order=1, mode="nearest")
-        for values in pixel_to_pixel(source, target, *coarse)
+        zoom(
+            np.nan_to_num(values, nan=-1e6).round(4),
+            (height / 129, width / 129),
+            np.float32,
+            order=1,
+            mode="nearest",
+        )
+        for values in pixel_to_pixel(image.wcs, beam.wcs, *coarse)
     )
     power = map_coordinates(np.nan_to_num(power), [y, x], order=1, mode="nearest")
     power[(x < -0.5) | (y < -0.5) | (x > cube.shape[2] - 0.5) | (y > cube.shape[1] - 0.5)] = 0

@@ -36,7 +36,9 @@ def track(positions: Array, hour_angles: Array, declination: float) -> Array:
     """UVW in metres, [time, baseline, 3], at Greenwich hour angles; pairs as in `np.triu_indices`."""
     first, second = np.triu_indices(len(positions), 1)
     sin, cos, zero = np.sin(hour_angles), np.cos(hour_angles), np.zeros_like(hour_angles)
-    towards = np.stack([np.cos(declination) * cos, -np.cos(declination) * sin, zero + np.sin(declination)], -1)
+    towards = np.stack(
+        [np.cos(declination) * cos, -np.cos(declination) * sin, zero + np.sin(declination)], -1
+    )
     east = np.stack([sin, cos, zero], axis=-1)
     axes = np.stack([east, np.cross(towards, east), towards], axis=-1)
     return (positions[first] - positions[second]) @ axes

@@ -87,7 +87,7 @@ def _extended_source(rng: np.random.Generator, size: int, scale: float, centre: 
         image += jet * (top * log_uniform(rng, 0.03, 2) / max(jet.max(), 1e-30))
     for _ in range(rng.poisson(1.5)):
         place, extent = centre + rng.normal(0, scale / 2, 2), log_uniform(rng, 1, 2 + scale / 6)
-        spot = np.exp(-(_radius(rng, size, extent, place, 0) ** 2 + 0.3) ** (rng.uniform(0.6, 2) / 2))
+        spot = np.exp(-((_radius(rng, size, extent, place, 0) ** 2 + 0.3) ** (rng.uniform(0.6, 2) / 2)))
         image += spot * top * log_uniform(rng, 0.1, 8) * (_texture(rng, size, 6) if rng.random() < 0.4 else 1)
     if rng.random() < 0.3:
         _add_compact(rng, image, centre, image.max() * log_uniform(rng, 0.2, 5), log_uniform(rng, 0.2, 1.5))

@@ -9,9 +9,9 @@ Inside, models are in units of the thermal noise level and gradients are divided
 
 import logging
 import math
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import torch
@@ -19,13 +19,12 @@ from torch import Tensor
 
 from pfb_airi.core import Array, Band, Hessian, Prior
 from pfb_airi.errors import DivergenceError
-from pfb_airi.operators.noise import robust_rms
 from pfb_airi.solver import noise_floor
 from pfb_airi.solver.iteration import Schedule, advance
 
 log = logging.getLogger(__name__)
 Approximation = Callable[[Tensor], Tensor]  # of H / L
-ALLOWED_ERROR = float(os.environ.get("AE", 0.5))  # of the approximate gradient, over the noise in it
+ALLOWED_ERROR = 0.5  # of the approximate gradient, over the noise in it
 FINAL_ERROR = 0.25  # the same, in the last major cycle
 UNSAFE_CURVATURE = 1.4  # H over G along a step; from 2 on, even major cycles without momentum diverge
 LONGEST_CYCLE, EXACT_CYCLE = 128, 16  # iterations
@@ -92,11 +91,18 @@ def _relative_change(new: Tensor, old: Tensor) -> float:
 class Solver:
     """Call `step` until `finished`. A run can be rebuilt from its `state` between any two steps."""
 
-    def __init__(self, problem: Problem, prior: Prior, settings: Settings, device: torch.device, state: State | None = None) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        prior: Prior,
+        settings: Settings,
+        device: torch.device,
+        state: State | None = None,
+    ) -> None:
         self.problem, self.prior, self.settings, self.device = problem, prior, settings, device
         band = problem.band
         self.unit = band.noise_level * band.operator_norm  # of a gradient, in Jy/beam
-        self.noise = band.image_noise / self.unit  # thermal rms of a gradient
+        self.noise = band.gradient_noise
         self.dirty = self._tensor(problem.dirty / self.unit)
         self.mask = None if problem.mask is None else self._tensor(problem.mask)
         self.state = state or self._initial_state()
@@ -115,8 +121,20 @@ class Solver:
         model = torch.zeros_like(self.dirty) if start is None else self._tensor(start.clip(0) / sigma)
         model = model if self.mask is None else model * self.mask
         gradient, level = self._exact_gradient(model), (self.settings.noise_level or sigma) / sigma
-        boost = self.settings.schedule.first_boost * float(gradient.max()) / (level * self.settings.regularisation)
-        return State(model, model, model, gradient, level, max(1.0, boost), level_checked=bool(self.settings.noise_level))
+        boost = (
+            self.settings.schedule.first_boost
+            * float(gradient.max())
+            / (level * self.settings.regularisation)
+        )
+        return State(
+            model,
+            model,
+            model,
+            gradient,
+            level,
+            max(1.0, boost),
+            level_checked=bool(self.settings.noise_level),
+        )
 
     def _choose_approximation(self) -> None:
         self.approximate = None  # frees its memory before the next is made
@@ -134,8 +152,12 @@ class Solver:
             return (image + self.corrected).sub_(self.approximate(image))
         return torch.add(image, self._exact_gradient(image), alpha=self.settings.step)
 
-    def iterate(self, image: Tensor) -> Tensor:
-        result = self.prior(self.forward(image))
+    def _iterate(self, momentum: float, image: Tensor) -> Tensor:
+        if self.settings.schedule.averaged:
+            kept = momentum * self.state.model
+            result = self.prior(self.forward(image).sub_(kept)).add_(kept)
+        else:
+            result = self.prior(self.forward(image))
         return result if self.mask is None else result * self.mask
 
     @property
@@ -154,9 +176,15 @@ class Solver:
         age, guide = state.iteration - state.anchored_at, None
         if age and self.approximate:
             guide = self.forward(state.model)
-            error = state.mismatch * _rms(guide - state.model - state.gradient) / (self.noise * self.sigma * state.boost)
+            error = (
+                state.mismatch
+                * _rms(guide - state.model - state.gradient)
+                / (self.noise * self.sigma * state.boost)
+            )
             due = error > ALLOWED_ERROR or math.isinf(state.mismatch) or age >= LONGEST_CYCLE
-            if state.boost == 1 and age >= (EXACT_CYCLE if state.level_checked else 3 * self.settings.schedule.round):
+            if state.boost == 1 and age >= (
+                EXACT_CYCLE if state.level_checked else 3 * self.settings.schedule.round
+            ):
                 due |= state.change < (self.settings.tolerance if state.level_checked else SETTLED)
         else:
             due = age >= EXACT_CYCLE
@@ -173,7 +201,9 @@ class Solver:
         for _ in range(count):
             run = state.iteration - state.restarted_at
             momentum = min(schedule.momentum, run / (run + 2)) * state.accelerated
-            state.model, state.previous = advance(state.model, state.previous, momentum, self.iterate)
+            state.model, state.previous = advance(
+                state.model, state.previous, momentum, partial(self._iterate, momentum)
+            )
             state.iteration += 1
         state.change = _relative_change(state.model / self.sigma, before / self.sigma) / count
         if state.boost > 1:
@@ -193,7 +223,16 @@ class Solver:
             state.mismatch = wrong / max(_rms(expected), 1e-30)
             state.error = wrong / (self.noise * self.sigma * state.boost)
             curvature = float((step * true).sum()) / max(float((step * expected).sum()), 1e-30)
-            log.debug("it %d boost %.1f change %.1e mismatch %.3f error %.2f curvature %.2f rms %.3f", state.iteration, state.boost, state.change, state.mismatch, state.error, curvature, state.residual)
+            log.debug(
+                "it %d boost %.1f change %.1e mismatch %.3f error %.2f curvature %.2f rms %.3f",
+                state.iteration,
+                state.boost,
+                state.change,
+                state.mismatch,
+                state.error,
+                curvature,
+                state.residual,
+            )
             if worse or (state.error > FINAL_ERROR and (curvature > UNSAFE_CURVATURE or state.mismatch > 1)):
                 self._tighten(gradient, undo=worse or curvature > 2)
                 return
@@ -209,7 +248,9 @@ class Solver:
         state.model = state.previous = state.anchor
         state.anchored_at = state.restarted_at = state.levelled_at = state.iteration
         state.change = 1.0
-        state.boost = max(state.boost, self.settings.schedule.first_boost * float(state.gradient.max()) / self.sigma)
+        state.boost = max(
+            state.boost, self.settings.schedule.first_boost * float(state.gradient.max()) / self.sigma
+        )
         self.prior.restore({})
 
     def _tighten(self, gradient: Tensor, undo: bool) -> None:
@@ -221,20 +262,34 @@ class Solver:
         state.approximation, state.mismatch, state.error = state.approximation + 1, math.inf, 0.0
         self._choose_approximation()
         better = "a wider one" if self.approximate else "the exact operator"
-        log.info("iteration %d: the PSF is too poor a stand-in here; going on with %s", state.iteration, better)
+        log.info(
+            "iteration %d: the PSF is too poor a stand-in here; going on with %s", state.iteration, better
+        )
 
     def _slow_down(self) -> None:
         state = self.state
-        if not (state.accelerated and self.settings.schedule.momentum) or state.iteration >= self.settings.max_iterations:
-            raise DivergenceError(f"the iteration diverged at step {state.iteration}: check the denoiser and the data")
-        log.warning("iteration %d: the residual grew; going back, and on without acceleration", state.iteration)
+        if (
+            not (state.accelerated and self.settings.schedule.momentum)
+            or state.iteration >= self.settings.max_iterations
+        ):
+            raise DivergenceError(
+                f"the iteration diverged at step {state.iteration}: check the denoiser and the data"
+            )
+        log.warning(
+            "iteration %d: the residual grew; going back, and on without acceleration", state.iteration
+        )
         state.accelerated = False
         self._undo_cycle()
 
     def _review(self) -> None:
         """Check the noise level against the residual, and whether the run has converged."""
         state, last = self.state, self.state.residual
-        state.residual = robust_rms(state.gradient.cpu().numpy()) / self.noise
+        state.residual = (
+            noise_floor.residual_noise(
+                state.gradient.cpu().numpy(), state.model.cpu().numpy(), state.boost * self.sigma
+            )
+            / self.noise
+        )
         sigma = self.problem.band.noise_level
         state.history.append(
             {
@@ -250,20 +305,37 @@ class Solver:
             return
         level = state.level
         if not state.level_checked:
-            level = noise_floor.revised_level(level, state.residual, float(state.model.max()), self.problem.band.noise_is_bound)
+            level = noise_floor.revised_level(
+                level,
+                state.residual,
+                self.settings.schedule.bias * self.settings.regularisation / self.noise,
+                float(state.model.max()),
+                self.problem.band.noise_is_bound,
+            )
             steady = state.residual > 0.95 * last and (state.change < SETTLED or held >= PATIENCE)
             if level > state.level and not steady:
                 return
             state.revisions += level != state.level
-            state.level_checked = (level == state.level and (steady or not self.problem.band.noise_is_bound)) or state.revisions >= noise_floor.MOST_REVISIONS
+            state.level_checked = (
+                level == state.level and (steady or not self.problem.band.noise_is_bound)
+            ) or state.revisions >= noise_floor.MOST_REVISIONS
         if level != state.level:
-            log.info("the residual is %.3g times the thermal noise: the noise level is now %.3g Jy/pixel", state.residual, level * self.settings.regularisation * sigma)
+            log.info(
+                "the residual is %.3g times the thermal noise: the noise level is now %.3g Jy/pixel",
+                state.residual,
+                level * self.settings.regularisation * sigma,
+            )
             # A short continuation clears away what was fitted to errors.
-            state.boost = max(3.0 if self.settings.schedule.first_boost else 1.0, state.level / level if self.settings.schedule.first_boost else 1.0)
+            state.boost = max(
+                3.0 if self.settings.schedule.first_boost else 1.0,
+                state.level / level if self.settings.schedule.first_boost else 1.0,
+            )
             state.level, state.levelled_at, state.residual = level, state.iteration, math.inf
         elif state.level_checked:
             state.converged = state.change < self.settings.tolerance and state.error < FINAL_ERROR
 
     def images(self) -> tuple[Array, Array]:
         """The last major cycle's model in Jy/pixel, and its exact residual in Jy/beam."""
-        return (self.state.anchor * self.problem.band.noise_level).cpu().numpy(), (self.state.gradient * self.unit).cpu().numpy()
+        return (self.state.anchor * self.problem.band.noise_level).cpu().numpy(), (
+            self.state.gradient * self.unit
+        ).cpu().numpy()

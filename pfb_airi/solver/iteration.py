@@ -1,9 +1,12 @@
 """The accelerated iteration and its schedule, shared by the solver and by training."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import Tensor
+
+EVEN_NORM, LONGEST_STRETCH = 50.0, 5.0
 
 
 @dataclass(frozen=True)
@@ -15,13 +18,34 @@ class Schedule:
     first_boost: float  # the first noise level, as a share of the first gradient step's peak
     boost_decay: float  # per round
     tolerance: float
+    bias: float  # the rms, over the noise level, that the prior's own pull can leave in a gradient
+    # Tseng's form, x <- momentum x + D(z - momentum x). For a norm's proximal operator it has the same
+    # fixed points, and it stays stable when that operator is only one step of its dual.
+    averaged: bool = False
+
+    def for_norm(self, operator_norm: float) -> "Schedule":
+        """Longer rounds and more momentum for an ill-conditioned problem.
+
+        The PSF's peak of 1 is the mean of H's spectrum, so L measures how uneven the weights are.
+        """
+        if not self.momentum:
+            return self
+        stretch = min(max(math.sqrt(operator_norm / EVEN_NORM), 1), LONGEST_STRETCH)
+        momentum = 1 - (1 - self.momentum) / stretch
+        return replace(
+            self, round=round(self.round * stretch), momentum=momentum, tolerance=self.tolerance / stretch
+        )
 
 
-AIRI = Schedule(round=8, momentum=0.9, first_boost=0.1, boost_decay=0.55, tolerance=3e-4)
-USARA = Schedule(round=16, momentum=0.95, first_boost=0.3, boost_decay=0.7, tolerance=1e-4)
-PLAIN = Schedule(round=1, momentum=0.0, first_boost=0.0, boost_decay=1.0, tolerance=1e-5)
+AIRI = Schedule(round=8, momentum=0.9, first_boost=0.1, boost_decay=0.55, tolerance=3e-4, bias=0.05)
+USARA = Schedule(
+    round=32, momentum=0.9, first_boost=0.3, boost_decay=0.5, tolerance=1e-4, bias=0.12, averaged=True
+)
+PLAIN = Schedule(round=1, momentum=0.0, first_boost=0.0, boost_decay=1.0, tolerance=1e-5, bias=0.12)
 
 
-def advance(current: Tensor, previous: Tensor, momentum: float, step: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
+def advance(
+    current: Tensor, previous: Tensor, momentum: float, step: Callable[[Tensor], Tensor]
+) -> tuple[Tensor, Tensor]:
     """x <- step(x + momentum (x - previous x)); returns the new pair."""
     return step(previous.lerp(current, 1 + momentum)), current

@@ -25,7 +25,11 @@ def _patch(images: list[Array], rng: np.random.Generator, size: int, peak: float
 
 
 def fits_files(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.rglob("*") if path.name.lower().endswith((".fits", ".fit", ".fts", ".fits.gz")) and not path.name.startswith("."))
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if path.name.lower().endswith((".fits", ".fit", ".fts", ".fits.gz")) and not path.name.startswith(".")
+    )
 
 
 def from_folder(folder: Path, exponentiation: float) -> SkyMaker:

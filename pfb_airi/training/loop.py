@@ -35,21 +35,39 @@ class Recipe:
 
 
 class Trainer:
-    def __init__(self, network: Trainable, recipe: Recipe, skies: SkyMaker, device: torch.device, done: int = 0) -> None:
-        self.network, self.recipe, self.skies, self.device, self.done = network.to(device), recipe, skies, device, done
+    def __init__(
+        self, network: Trainable, recipe: Recipe, skies: SkyMaker, device: torch.device, done: int = 0
+    ) -> None:
+        self.network, self.recipe, self.skies, self.device, self.done = (
+            network.to(device),
+            recipe,
+            skies,
+            device,
+            done,
+        )
         self.average = copy.deepcopy(network).requires_grad_(False)
-        self.optimiser = torch.optim.AdamW(network.parameters(), betas=(0.9, 0.99), weight_decay=0.01, foreach=True)
+        self.optimiser = torch.optim.AdamW(
+            network.parameters(), betas=(0.9, 0.99), weight_decay=0.01, foreach=True
+        )
         # A resumed run draws new problems, rather than those it has seen.
         self.rng = np.random.default_rng([recipe.seed, done])
         self.generator = torch.Generator().manual_seed(int(self.rng.integers(2**31)))
         self.pools: list[Pool] = []
         if isinstance(network, CompactNetwork):
             count = min(SAMPLINGS, 4 + recipe.steps // 4)
-            samplings = [random_sampling(self.rng) for _ in range(count)] + [white_sampling()] * (1 + count // 30)
-            self.pools = [Pool(self.rng, size, skies, samplings, 1 / recipe.noise_level, device) for size in SIZES]
+            samplings = [random_sampling(self.rng) for _ in range(count)] + [white_sampling()] * (
+                1 + count // 30
+            )
+            self.pools = [
+                Pool(self.rng, size, skies, samplings, 1 / recipe.noise_level, device) for size in SIZES
+            ]
 
     def _in_solver(self, network: CompactNetwork) -> tuple[float, Tensor]:
-        guidance = 0 if self.recipe.fine_tuning else GUIDANCE * max(0, 1 - self.done / min(GUIDED_STEPS, self.recipe.steps / 2))
+        guidance = (
+            0
+            if self.recipe.fine_tuning
+            else GUIDANCE * max(0, 1 - self.done / min(GUIDED_STEPS, self.recipe.steps / 2))
+        )
         pool = self.pools[self.rng.choice(len(SIZES), p=SIZE_SHARES)]
         loss, seen = pool.step(network, has_bfloat16(self.device), guidance)
         return loss, seen * self.recipe.noise_level
@@ -57,7 +75,9 @@ class Trainer:
     def _on_white_noise(self) -> tuple[float, Tensor]:
         """The published loss: the l1 error of denoising images of peak 1 at most."""
         sigma = self.recipe.noise_level
-        skies = [self.skies(self.rng, PLAIN_SIZE, sigma ** -self.rng.uniform(0.3, 1)) for _ in range(PLAIN_BATCH)]
+        skies = [
+            self.skies(self.rng, PLAIN_SIZE, sigma ** -self.rng.uniform(0.3, 1)) for _ in range(PLAIN_BATCH)
+        ]
         truth = torch.from_numpy(np.stack(skies)[:, None] * np.float32(sigma))
         noisy = (truth + sigma * torch.randn(truth.shape, generator=self.generator)).to(self.device)
         loss = (self.network.denoise(noisy, sigma) - truth.to(self.device)).abs().mean() / sigma
@@ -66,14 +86,20 @@ class Trainer:
 
     def step(self) -> float:
         recipe, network = self.recipe, self.network
-        loss, seen = self._in_solver(network) if isinstance(network, CompactNetwork) else self._on_white_noise()
+        loss, seen = (
+            self._in_solver(network) if isinstance(network, CompactNetwork) else self._on_white_noise()
+        )
         if recipe.jacobian_weight:
             denoiser = partial(network.denoise, noise_level=recipe.noise_level)
             norms = jacobian_norms(denoiser, seen[:2, :, :64, :64], 5, self.generator)
             (recipe.jacobian_weight * norms.square().clamp(min=1 - JACOBIAN_MARGIN).mean()).backward()
         if not torch.isfinite(torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=True)):
             raise DivergenceError(f"training diverged at step {self.done}: lower --learning-rate")
-        rate = recipe.learning_rate * min(1, (self.done + 1) / min(WARM_UP, recipe.steps / 5)) * (1 - self.done / recipe.steps)
+        rate = (
+            recipe.learning_rate
+            * min(1, (self.done + 1) / min(WARM_UP, recipe.steps / 5))
+            * (1 - self.done / recipe.steps)
+        )
         self.optimiser.param_groups[0]["lr"] = rate
         self.optimiser.step()
         self.optimiser.zero_grad()
@@ -85,15 +111,22 @@ class Trainer:
 
     def state(self) -> dict[str, Tensor]:
         state = {}
-        for (name, weight), mean in zip(self.network.named_parameters(), self.average.parameters(), strict=True):
+        for (name, weight), mean in zip(
+            self.network.named_parameters(), self.average.parameters(), strict=True
+        ):
             parts = {"weight": weight, "mean": mean, **self.optimiser.state[weight]}
             state |= {f"{name}/{part}": value for part, value in parts.items()}
         return state
 
     @torch.no_grad()
     def restore(self, state: dict[str, Tensor]) -> None:
-        for (name, weight), mean in zip(self.network.named_parameters(), self.average.parameters(), strict=True):
+        for (name, weight), mean in zip(
+            self.network.named_parameters(), self.average.parameters(), strict=True
+        ):
             weight.copy_(state[f"{name}/weight"])
             mean.copy_(state[f"{name}/mean"])
-            moments = {part: torch.empty_like(weight).copy_(state[f"{name}/{part}"]) for part in ("exp_avg", "exp_avg_sq")}
+            moments = {
+                part: torch.empty_like(weight).copy_(state[f"{name}/{part}"])
+                for part in ("exp_avg", "exp_avg_sq")
+            }
             self.optimiser.state[weight] = moments | {"step": state[f"{name}/step"].cpu()}

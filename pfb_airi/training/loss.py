@@ -43,7 +43,9 @@ def variance_gradients(logits: list[Tensor], truth: Tensor) -> Iterator[Tensor]:
         yield 5 * ratio / (4 + ratio) - 1
 
 
-def jacobian_norms(denoiser: Callable[[Tensor], Tensor], images: Tensor, steps: int, generator: torch.Generator) -> Tensor:
+def jacobian_norms(
+    denoiser: Callable[[Tensor], Tensor], images: Tensor, steps: int, generator: torch.Generator
+) -> Tensor:
     """The norm of the Jacobian of 2 D - I at each image, by power iteration. It can be differentiated.
 
     D is firmly non-expansive where it is at most 1.
@@ -52,7 +54,9 @@ def jacobian_norms(denoiser: Callable[[Tensor], Tensor], images: Tensor, steps: 
     reflected = 2 * denoiser(images) - images
     vector = torch.randn(images.shape, generator=generator).to(images.device)
     for step in range(steps):
-        vector = (vector / vector.square().sum((1, 2, 3), keepdim=True).sqrt().clamp(min=1e-30)).requires_grad_()
+        vector = (
+            vector / vector.square().sum((1, 2, 3), keepdim=True).sqrt().clamp(min=1e-30)
+        ).requires_grad_()
         (pulled,) = torch.autograd.grad(reflected, images, vector, create_graph=True)
         if step < steps - 1:
             (vector,) = torch.autograd.grad(pulled, vector, pulled.detach(), retain_graph=True)

@@ -29,7 +29,13 @@ class Pool:
     """Problems of one size, with peaks of up to `dynamic_range` noise levels."""
 
     def __init__(
-        self, rng: np.random.Generator, size: int, skies: SkyMaker, samplings: list[Sampling], dynamic_range: float, device: torch.device
+        self,
+        rng: np.random.Generator,
+        size: int,
+        skies: SkyMaker,
+        samplings: list[Sampling],
+        dynamic_range: float,
+        device: torch.device,
     ) -> None:
         self.rng, self.size, self.skies, self.samplings = rng, size, skies, samplings
         self.dynamic_range, self.device = dynamic_range, device
@@ -45,23 +51,35 @@ class Pool:
         elsewhere = 10 ** rng.uniform(0, 2) if rng.random() < 0.3 else 1
         fields["boost"] = np.array(max(1, AIRI.first_boost * fields["dirty"].max() * elsewhere))
         fields["life"] = np.array(3 + rng.exponential(9 if rng.random() < 0.9 else 40))  # rounds at boost 1
-        problem = {name: torch.tensor(value, dtype=torch.float32, device=self.device) for name, value in fields.items()}
+        problem = {
+            name: torch.tensor(value, dtype=torch.float32, device=self.device)
+            for name, value in fields.items()
+        }
         return problem | dict.fromkeys(("x", "x_before", "u", "u_before"), torch.zeros_like(problem["sky"]))
 
-    def _advance(self, batch: Problem, shrinkage: Shrinkage, dirty: Tensor, level: Tensor) -> tuple[Tensor, Tensor]:
+    def _advance(
+        self, batch: Problem, shrinkage: Shrinkage, dirty: Tensor, level: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """One round of the images and of their adjoints. Returns the losses and the last denoiser input."""
         x, x_before, u, u_before = (batch[name] for name in ("x", "x_before", "u", "u_before"))
         unmeasured = 1 - batch["signal"]
         with torch.no_grad():
             for _ in range(AIRI.round):
-                x, x_before = advance(x, x_before, AIRI.momentum, lambda y: shrinkage(convolve(y, unmeasured).add_(dirty)))
+                x, x_before = advance(
+                    x, x_before, AIRI.momentum, lambda y: shrinkage(convolve(y, unmeasured).add_(dirty))
+                )
         result = x.clone().requires_grad_()
         loss = image_loss(result, batch["sky"], level, convolve(result - batch["sky"], batch["signal"]))
         (source,) = torch.autograd.grad(loss.sum(), result)
         with torch.no_grad():
             passed = shrinkage.keep * (x > 0) * ADJOINT_MEMORY
             for _ in range(AIRI.round):
-                u, u_before = advance(u, u_before, AIRI.momentum, lambda v: convolve(shrinkage.smooth(passed * v), unmeasured).add_(source))
+                u, u_before = advance(
+                    u,
+                    u_before,
+                    AIRI.momentum,
+                    lambda v: convolve(shrinkage.smooth(passed * v), unmeasured).add_(source),
+                )
         batch |= {"x": x, "x_before": x_before, "u": u, "u_before": u_before}
         return loss.detach(), convolve(x, unmeasured).add_(dirty)
 
@@ -84,16 +102,22 @@ class Pool:
 
         unclipped = shrinkage.unclipped(noisy)
         # A pixel just below zero still learns, or emission that was once missed would stay missed.
-        alive = torch.where(batch["x"] > 0, 1.0, 0.5 * torch.exp(unclipped.detach().clamp(max=0) / (0.3 * level)))
+        alive = torch.where(
+            batch["x"] > 0, 1.0, 0.5 * torch.exp(unclipped.detach().clamp(max=0) / (0.3 * level))
+        )
         gradients = torch.autograd.grad(unclipped, leaves, batch["u"] * alive)
         # Gradients have long tails, so each problem's is clipped.
-        norm = torch.stack([part.square().sum((1, 2, 3)) for part in gradients]).sum(0).sqrt().nan_to_num(0, 0)
+        norm = (
+            torch.stack([part.square().sum((1, 2, 3)) for part in gradients]).sum(0).sqrt().nan_to_num(0, 0)
+        )
         middle = float(norm.median())
         self.typical_gradient = 0.98 * (self.typical_gradient or middle) + 0.02 * middle
         scale = 1 / (norm.clamp(min=self.typical_gradient + 1e-12).view(-1, 1, 1, 1) * self.batch**0.5)
         pulls = [part.nan_to_num_(0, 0, 0) * scale for part in gradients]
         if guidance:
-            for pull, extra in zip(pulls, variance_gradients(leaves[:-1], batch["sky"] / level), strict=False):
+            for pull, extra in zip(
+                pulls, variance_gradients(leaves[:-1], batch["sky"] / level), strict=False
+            ):
                 pull.add_(extra, alpha=guidance / (8 * BATCH_PIXELS) ** 0.5)
         torch.autograd.backward(logits, pulls)
 

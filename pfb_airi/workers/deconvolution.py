@@ -35,8 +35,18 @@ from pfb_airi.workers.measurement import Measurement
 log = logging.getLogger(__name__)
 CHECKPOINT_SECONDS = 300.0
 SMALL_IMAGE = 800**2  # pixels up to which a doubled grid costs less than the major cycles that it saves
-PUBLISHED_DUAL_STEPS = 20
-_INERT = ("prefix", "grid", "threads", "workers", "scheduler", "device", "facet_size", "mask", "initial_model", "denoiser")
+_INERT = (
+    "prefix",
+    "grid",
+    "threads",
+    "workers",
+    "scheduler",
+    "device",
+    "facet_size",
+    "mask",
+    "initial_model",
+    "denoiser",
+)
 
 
 @dataclass(frozen=True)
@@ -48,8 +58,9 @@ class Job:
     members: list[Member]
     cluster: Cluster | None = None  # to share one band's gridding
 
-    def checkpoint(self, band: int) -> Path:
-        return images.after(self.options.prefix, f"{band:04d}-checkpoint.safetensors")
+
+def checkpoint_path(prefix: Path, band: int) -> Path:
+    return images.after(prefix, f"{band:04d}-checkpoint.safetensors")
 
 
 @dataclass(frozen=True)
@@ -68,29 +79,35 @@ def read_mask(path: Path | None, geometry: Geometry) -> Array | None:
     return mask
 
 
-def read_start(source: Path | None, store: GridStore, band: int) -> Array | None:
+def read_start(source: Path | None, geometry: Geometry, bands: int, band: int) -> Array | None:
     if source is None:
         return None
     planes = [Plane.open(source)] if source.is_file() else images.find_bands(source, "model")
-    if len(planes) not in (1, len(store.bands)):
-        raise InputError(f"the starting model {source} has {len(planes)} bands, not 1 or {len(store.bands)}")
-    (plane := planes[band % len(planes)]).require_grid(store.geometry)
+    if len(planes) not in (1, bands):
+        raise InputError(f"the starting model {source} has {len(planes)} bands, not 1 or {bands}")
+    (plane := planes[band % len(planes)]).require_grid(geometry)
     if plane.per_beam or not np.isfinite(start := plane.read()).all():
         raise InputError(f"the starting model {plane.path} must be finite and in Jy/pixel")
     return start
 
 
-def _approximations(store: GridStore, index: int, operator: Measurement, device: torch.device) -> list[Callable[[], Approximation]]:
+def _approximations(
+    store: GridStore, index: int, operator: Measurement, device: torch.device
+) -> list[Callable[[], Approximation]]:
     geometry, band = store.geometry, store.bands[index]
     side = max(geometry.shape)
     # At this distance from a source near the edge, the w-term has turned its sidelobes by a radian.
     coherent = 1 / max(math.pi * band.w_rms * side * geometry.cell**2, 1e-12)
 
     def convolution(psf: Array, reach: float, padding: float, flat: float) -> Approximation:
-        return psf_convolution(torch.from_numpy(psf / band.operator_norm).to(device), geometry.shape, reach, padding, flat)
+        return psf_convolution(
+            torch.from_numpy(psf / band.operator_norm).to(device), geometry.shape, reach, padding, flat
+        )
 
     def tapered(padding: float) -> Approximation:
-        return convolution(store.image(index, "psf"), max(64, 2 * coherent), padding, 0.5 if padding > 0.1 else 0.3)
+        return convolution(
+            store.image(index, "psf"), max(64, 2 * coherent), padding, 0.5 if padding > 0.1 else 0.3
+        )
 
     def doubled() -> Approximation:
         wide = replace(geometry, width=2 * geometry.width, height=2 * geometry.height)
@@ -104,10 +121,20 @@ def _approximations(store: GridStore, index: int, operator: Measurement, device:
 def _prior(job: Job, index: int, dirty: Array, chosen: list[torch.device]) -> Prior:
     options, store = job.options, job.store
     if not isinstance(options, AiriOptions):
-        return SaraPrior(chosen[0], PUBLISHED_STEP, PUBLISHED_DUAL_STEPS) if options.plain else SaraPrior(chosen[0])
-    low = options.precision == "bfloat16" or (options.precision == "auto" and all(map(devices.has_bfloat16, chosen)))
+        return SaraPrior(chosen[0], store.bands[index].gradient_noise, options.plain)
+    low = options.precision == "bfloat16" or (
+        options.precision == "auto" and all(map(devices.has_bfloat16, chosen))
+    )
     densities = store.image(index, "signal_density"), store.image(index, "noise_density")
-    return LearnedPrior(job.members, float(dirty.max()) / store.bands[index].noise_level, densities, chosen, low, options.facet_size)
+    return LearnedPrior(
+        job.members,
+        float(dirty.max()) / store.bands[index].noise_level,
+        densities,
+        chosen,
+        low,
+        options.facet_size,
+        store.bands[index].shortest_baseline * store.geometry.cell,
+    )
 
 
 def _key(job: Job, *inputs: Array | None) -> str:
@@ -137,15 +164,24 @@ def _iterate(solver: Solver, save: Callable[[], None], title: str) -> None:
                 save()
                 saved = time.monotonic()
             if stop.is_set():
-                raise InterruptError(f"stopped at iteration {state.iteration} of {title}; run the same command to resume")
+                raise InterruptError(
+                    f"stopped at iteration {state.iteration} of {title}; run the same command to resume"
+                )
 
 
 @torch.no_grad()
 def solve_band(job: Job, index: int, threads: int) -> Solution:
     started, options, store = time.perf_counter(), job.options, job.store
     devices.prepare_torch(threads)
-    chosen, band, dirty = devices.choose_devices(options.device), store.bands[index], store.image(index, "dirty")
-    mask, start = read_mask(options.mask, store.geometry), read_start(options.initial_model, store, index)
+    chosen, band, dirty = (
+        devices.choose_devices(options.device),
+        store.bands[index],
+        store.image(index, "dirty"),
+    )
+    mask, start = (
+        read_mask(options.mask, store.geometry),
+        read_start(options.initial_model, store.geometry, len(store.bands), index),
+    )
     operator = Measurement(store.path, index, store.geometry, job.cluster or Cluster(threads, threads))
     exact_seconds, exact_products = 0.0, 0
 
@@ -153,39 +189,55 @@ def solve_band(job: Job, index: int, threads: int) -> Solution:
         nonlocal exact_seconds, exact_products
         before = time.perf_counter()
         product = operator.apply(image, band.accuracy)
-        exact_seconds, exact_products = exact_seconds + time.perf_counter() - before, exact_products + bool(image.any())
+        exact_seconds, exact_products = (
+            exact_seconds + time.perf_counter() - before,
+            exact_products + bool(image.any()),
+        )
         return product
 
-    key, title = _key(job, mask, start), f"band {index}"
-    saved = checkpoints.load(job.checkpoint(index), key, str(chosen[0]))
+    path, key, title = checkpoint_path(options.prefix, index), _key(job, mask, start), f"band {index}"
+    saved = checkpoints.load(path, key, str(chosen[0]))
     if saved and "summary" in saved[1]:
         log.info("%s was finished by an earlier run", title)
-        return Solution(saved[0]["model"].cpu().numpy(), saved[0]["residual"].cpu().numpy(), saved[1]["summary"])
+        return Solution(
+            saved[0]["model"].cpu().numpy(), saved[0]["residual"].cpu().numpy(), saved[1]["summary"]
+        )
     schedule = iteration.PLAIN if options.plain else iteration.AIRI if job.members else iteration.USARA
+    schedule = schedule.for_norm(band.operator_norm)
     tolerance = schedule.tolerance if options.tolerance is None else options.tolerance
     step = PUBLISHED_STEP if options.plain else 1.0
-    settings = Settings(schedule, tolerance, options.max_iterations, step, options.noise_level, options.regularisation)
+    settings = Settings(
+        schedule, tolerance, options.max_iterations, step, options.noise_level, options.regularisation
+    )
     prior, state = _prior(job, index, dirty, chosen), None
     if saved:
         tensors, values = saved
-        state = State(**values, **{name: tensors.pop(name) for name in ("model", "previous", "anchor", "gradient")})
+        state = State(
+            **values, **{name: tensors.pop(name) for name in ("model", "previous", "anchor", "gradient")}
+        )
         prior.restore({name.removeprefix("prior."): value for name, value in tensors.items()})
         log.info("%s resumes at iteration %d", title, state.iteration)
     try:
         if options.plain:
             problem = Problem(dirty, _exact_norm(band, hessian, dirty.shape), hessian, (), mask, start)
         else:
-            problem = Problem(dirty, band, hessian, _approximations(store, index, operator, chosen[0]), mask, start)
+            problem = Problem(
+                dirty, band, hessian, _approximations(store, index, operator, chosen[0]), mask, start
+            )
         solver = Solver(problem, prior, settings, chosen[0], state)
 
         def save() -> None:
-            tensors = {name: value for name, value in vars(solver.state).items() if isinstance(value, torch.Tensor)}
+            tensors = {
+                name: value for name, value in vars(solver.state).items() if isinstance(value, torch.Tensor)
+            }
             values = {name: value for name, value in vars(solver.state).items() if name not in tensors}
-            checkpoints.save(job.checkpoint(index), key, tensors | {f"prior.{name}": value for name, value in prior.state().items()}, values)
+            checkpoints.save(
+                path, key, tensors | {f"prior.{name}": value for name, value in prior.state().items()}, values
+            )
 
         _iterate(solver, save, title)
     except DivergenceError as error:
-        job.checkpoint(index).unlink(missing_ok=True)
+        path.unlink(missing_ok=True)
         raise DivergenceError(f"{title}: {error}") from error
     finally:
         measurement.release()
@@ -207,5 +259,10 @@ def solve_band(job: Job, index: int, threads: int) -> Solution:
         "seconds": time.perf_counter() - started,
         "history": state.history,
     }
-    checkpoints.save(job.checkpoint(index), key, {"model": torch.from_numpy(model), "residual": torch.from_numpy(residual)}, {"summary": summary})
+    checkpoints.save(
+        path,
+        key,
+        {"model": torch.from_numpy(model), "residual": torch.from_numpy(residual)},
+        {"summary": summary},
+    )
     return Solution(model, residual, summary)

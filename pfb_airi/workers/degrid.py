@@ -58,12 +58,20 @@ def _predict(job: _Prediction, uvw: Array, threads: int) -> Array:
 
 
 def _models(options: DegridOptions) -> list[Plane]:
-    planes = [Plane.open(options.prefix)] if options.prefix.is_file() else images.find_bands(options.prefix, "model")
+    planes = (
+        [Plane.open(options.prefix)]
+        if options.prefix.is_file()
+        else images.find_bands(options.prefix, "model")
+    )
     planes = sorted((plane for plane in planes if not plane.empty), key=lambda plane: plane.frequency)
     if not planes or len({plane.frequency for plane in planes}) < len(planes):
-        raise InputError(f"the models of {options.prefix} need data in some band, and a frequency of their own each")
+        raise InputError(
+            f"the models of {options.prefix} need data in some band, and a frequency of their own each"
+        )
     geometry = planes[0].geometry
-    require_memory(gridding_bytes(geometry, block_samples(geometry)), "predicting this model", "use a smaller model")
+    require_memory(
+        gridding_bytes(geometry, block_samples(geometry)), "predicting this model", "use a smaller model"
+    )
     for plane in planes:
         if plane.per_beam:
             raise InputError(f"{plane.path} is in Jy/beam: predict needs a model in Jy/pixel")
@@ -79,11 +87,15 @@ def _rotation(layout: Layout, model: Plane) -> Array | None:
     if str(model.header.get("ORIGIN")).startswith("WSClean"):
         # WSClean images in the UVW's own frame, and only labels the result with FIELD's direction in J2000.
         label = rephase.in_frame(layout.nominal_centre, centre.frame)
-        if np.linalg.norm(label.axes()[2] - centre.axes()[2]) < (1e-9 if label is layout.nominal_centre else ARCSEC):
+        if np.linalg.norm(label.axes()[2] - centre.axes()[2]) < (
+            1e-9 if label is layout.nominal_centre else ARCSEC
+        ):
             return None
     matrix = rephase.rotation(layout.observation.centre, centre)
     if matrix is not None and matrix[2, 2] <= 0:
-        raise InputError(f"the model is at {centre}, over 90 degrees from {layout.path}'s {layout.observation.centre}")
+        raise InputError(
+            f"the model is at {centre}, over 90 degrees from {layout.path}'s {layout.observation.centre}"
+        )
     return matrix
 
 
@@ -101,14 +113,27 @@ def _check_columns(layout: Layout, source: str, options: DegridOptions) -> None:
             if name in ("DATA", "CORRECTED_DATA", source) and not options.overwrite_data:
                 raise InputError(f"{name} of {layout.path} holds data: add --overwrite-data to write over it")
             for window in layout.windows:
-                if table.iscelldefined(name, window.rows[0]) and table.getcell(name, window.rows[0]).shape != window.shape:
-                    raise InputError(f"column {name} of {layout.path} does not have the shape of window {window.spw}")
+                if (
+                    table.iscelldefined(name, window.rows[0])
+                    and table.getcell(name, window.rows[0]).shape != window.shape
+                ):
+                    raise InputError(
+                        f"column {name} of {layout.path} does not have the shape of window {window.spw}"
+                    )
 
 
 def _write_window(
-    table: Any, window: Window, job: _Prediction, source: str, targets: list[str], cluster: Cluster, report: Callable[[int], None]
+    table: Any,
+    window: Window,
+    job: _Prediction,
+    source: str,
+    targets: list[str],
+    cluster: Cluster,
+    report: Callable[[int], None],
 ) -> None:
-    limit = min(block_samples(job.planes[0].geometry), -(-len(window.rows) * len(window.channels) // cluster.size))
+    limit = min(
+        block_samples(job.planes[0].geometry), -(-len(window.rows) * len(window.channels) // cluster.size)
+    )
     blocks = ms_write.row_chunks(window.rows, len(window.channels), limit)
 
     def baselines(rows: Array) -> Array:
@@ -121,7 +146,9 @@ def _write_window(
             for hand in window.hands:
                 values[..., hand] = model[chunk[0] : chunk[-1] + 1]
             with table.selectrows(rows[chunk]) as part:
-                outputs = [values, part.getcol(source)[:, window.channels] - values] if targets[1:] else [values]
+                outputs = (
+                    [values, part.getcol(source)[:, window.channels] - values] if targets[1:] else [values]
+                )
                 for target, output in zip(targets, outputs, strict=True):
                     ms_write.put_channels(part, target, output, window.channels, window.shape)
             report(len(chunk))
@@ -132,13 +159,16 @@ def run(options: DegridOptions) -> dict[str, Any]:
     layouts = ms_layout.inspect_all(options.ms, options)
     # A set that is yet to be filled with a simulation has no data to check.
     sources = [
-        ms_layout.data_column(layout, options.column) if options.residual_column or options.column else "DATA" for layout in layouts
+        ms_layout.data_column(layout, options.column) if options.residual_column or options.column else "DATA"
+        for layout in layouts
     ]
     for layout, source in zip(layouts, sources, strict=True):
         _check_columns(layout, source, options)
     rotations = [_rotation(layout, planes[0]) for layout in layouts]
     convention = options.stokes_convention or planes[0].header.get("STOKESI", "mean")
-    log.info("%d band(s), written as %s", len(planes), "XX = YY = I / 2" if convention == "sum" else "XX = YY = I")
+    log.info(
+        "%d band(s), written as %s", len(planes), "XX = YY = I / 2" if convention == "sum" else "XX = YY = I"
+    )
     centres, widths = np.array([(plane.frequency, abs(plane.channel_step)) for plane in planes]).T
     total, done = sum(len(window.rows) for layout in layouts for window in layout.windows), 0
     with ExitStack() as stack:
@@ -153,11 +183,16 @@ def run(options: DegridOptions) -> dict[str, Any]:
         for layout, table, source, rotation in zip(layouts, locked, sources, rotations, strict=True):
             names = filter(None, (options.model_column, options.residual_column))
             targets = [
-                stack.enter_context(ms_write.output_column(table, name, source, copy=name == options.residual_column)) for name in names
+                stack.enter_context(
+                    ms_write.output_column(table, name, source, copy=name == options.residual_column)
+                )
+                for name in names
             ]
             for window in layout.windows:
                 shares = band_shares(window.frequency, centres, widths, options.spectrum == "smooth")
-                job = _Prediction(planes, window.frequency, shares, rotation, 0.5 if convention == "sum" else 1.0)
+                job = _Prediction(
+                    planes, window.frequency, shares, rotation, 0.5 if convention == "sum" else 1.0
+                )
                 _write_window(table, window, job, source, targets, cluster, count)
     log.info("wrote %d rows of %s", total, options.model_column)
     return {"rows": total, "seconds": time.perf_counter() - started}

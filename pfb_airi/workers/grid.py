@@ -22,7 +22,7 @@ from pfb_airi.operators import coverage
 from pfb_airi.operators.norm import NormMeter
 from pfb_airi.operators.weighting import Weighting
 from pfb_airi.options.declare import recorded
-from pfb_airi.options.imaging import GridOptions
+from pfb_airi.options.imaging import Gridding, GridOptions
 from pfb_airi.products.beams import fit_beam
 from pfb_airi.progress import progress
 from pfb_airi.resources import require_memory
@@ -35,7 +35,7 @@ PIXELS_PER_FRINGE = 3.0
 LARGEST_AUTOMATIC_SIZE = 4096
 
 
-def choose_geometry(vis: VisStore, options: GridOptions) -> Geometry:
+def choose_geometry(vis: VisStore, options: Gridding) -> Geometry:
     top = max(band.frequency + band.bandwidth / 2 for band in vis.bands)
     longest = vis.longest_baseline
     if options.max_uv:
@@ -48,10 +48,14 @@ def choose_geometry(vis: VisStore, options: GridOptions) -> Geometry:
         wavelength, dish = LIGHT_SPEED / vis.bands[0].frequency, vis.observation.dish
         field = min(1.5 * wavelength / dish, 1) if dish > 0 else 1
         # A few samples cannot map a whole primary beam, as in VLBI.
-        side = min(field / cell, 4 * math.sqrt(sum(band.samples for band in vis.bands)), LARGEST_AUTOMATIC_SIZE)
+        side = min(
+            field / cell, 4 * math.sqrt(sum(band.samples for band in vis.bands)), LARGEST_AUTOMATIC_SIZE
+        )
         size = (max(128, 64 * math.ceil(side / 64)),) * 2
     if options.size is None or options.scale is None:
-        log.info("chose --size %dx%d --scale %.6garcsec from the uv coverage and the dish", *size, cell / ARCSEC)
+        log.info(
+            "chose --size %dx%d --scale %.6garcsec from the uv coverage and the dish", *size, cell / ARCSEC
+        )
     return Geometry(*size, cell, vis.observation.centre)
 
 
@@ -80,8 +84,8 @@ def _weigh(vis: VisStore, index: int, weighting: Weighting, file: Any, threads: 
         meters.append(NormMeter(weighting, density.astype(np.float32)))
     signal, noise = signal / total, noise / total**2
 
-    weight_sum = variance = power = w_square = w_max = 0.0
-    count, part = 0, None
+    weight_sum = variance = power = w_square = 0.0
+    count, part, shortest = 0, None, math.inf
     for run in runs:
         samples = stores.read_weights(vis.path, run)
         cells, natural, _ = weighting.locate(samples)
@@ -94,15 +98,19 @@ def _weigh(vis: VisStore, index: int, weighting: Weighting, file: Any, threads: 
             rows = max(other.stop for other in runs if other.part == run.part)
             part = stores.create_part(file, run.part, rows, samples.frequency, with_data=False)
         row_weight = weight @ np.ones(run.channels, np.float32)
-        stores.write_rows(part, run.start, replace(samples, uvw=samples.uvw * (row_weight > 0)[:, None], weight=weight))
+        stores.write_rows(
+            part, run.start, replace(samples, uvw=samples.uvw * (row_weight > 0)[:, None], weight=weight)
+        )
         meters[0].add(samples, cells, weight)
         meters[1].add(samples, cells, squared := weight * factor)
         count += int(np.count_nonzero(weight))
         weight_sum += float(row_weight.sum(dtype=float))
         variance += float(squared.sum(dtype=float)) / 2
         power += float((weight * np.abs(stores.read_data(vis.path, run)) ** 2).sum(dtype=float))
-        w = np.abs(samples.uvw[:, 2]) * per_metre[-1] * (row_weight > 0)
-        w_square, w_max = w_square + float(row_weight @ w**2), max(w_max, float(w.max()))
+        w_square += float(row_weight @ samples.uvw[:, 2] ** 2) * per_metre[-1] ** 2
+        shortest = min(
+            shortest, float(np.hypot(*samples.uvw[row_weight > 0, :2].T).min(initial=np.inf) * per_metre[0])
+        )
     if weighting.taper:  # the taper was summed at the cells' middles, so the weights are off a little
         for name in {run.part for run in runs}:
             file[name]["weight"].attrs["scale_factor"] = 1 / weight_sum
@@ -120,13 +128,17 @@ def _weigh(vis: VisStore, index: int, weighting: Weighting, file: Any, threads: 
         operator_norm=signal_norm / weight_sum,
         noise_level=math.sqrt(noise_norm / 2) / signal_norm,
         image_noise=image_noise,
-        accuracy=float(np.clip(image_noise / math.sqrt(power) / (100 if band.noise_is_bound else 1), 1e-7, 1e-4)),
+        accuracy=float(
+            np.clip(image_noise / math.sqrt(power) / (100 if band.noise_is_bound else 1), 1e-7, 1e-4)
+        ),
         w_rms=math.sqrt(w_square),
-        w_max=w_max,
+        shortest_baseline=shortest,
     )
 
 
-def _make_images(store: GridStore, vis: Path, cluster: Cluster | None, index: int, threads: int) -> tuple[Array, Array]:
+def _make_images(
+    store: GridStore, vis: Path, cluster: Cluster | None, index: int, threads: int
+) -> tuple[Array, Array]:
     operator = Measurement(store.path, index, store.geometry, cluster or Cluster(threads, threads))
     try:
         return operator.dirty(vis, min(store.bands[index].accuracy, 1e-5)), operator.psf(1e-5)
@@ -139,9 +151,17 @@ def run(options: GridOptions) -> dict[str, Any]:
     vis = VisStore.open(options.vis)
     stores.check_replaceable(options.grid, stores.GRID)
     geometry = choose_geometry(vis, options)
-    needed = measurement.gridding_bytes(geometry, max(band.samples for band in vis.bands)) * (options.workers or 1)
-    require_memory(needed, f"gridding {geometry.width} x {geometry.height} pixels", "use a smaller --size or fewer --workers")
-    weighting = Weighting(geometry, options.weight, options.robust, options.taper, options.min_uv, options.max_uv)
+    needed = measurement.gridding_bytes(geometry, max(band.samples for band in vis.bands)) * (
+        options.workers or 1
+    )
+    require_memory(
+        needed,
+        f"gridding {geometry.width} x {geometry.height} pixels",
+        "use a smaller --size or fewer --workers",
+    )
+    scheme, robust = options.weight
+    robust = options.robust if robust is None else robust
+    weighting = Weighting(geometry, scheme, robust, options.taper, options.min_uv, options.max_uv)
     fingerprint = hashlib.sha256(repr([vis.fingerprint, weighting]).encode()).hexdigest()[:16]
     with (
         connect(options.threads, options.workers, options.scheduler) as cluster,
@@ -168,7 +188,12 @@ def run(options: GridOptions) -> dict[str, Any]:
                 waiting.write(psf.data)
                 log.info(
                     "band %d: %.6g MHz, dirty peak %.5g Jy/beam, thermal rms %.3g Jy/beam, L %.4g, noise level %.3g Jy/pixel",
-                    index, band.frequency / 1e6, dirty.max(), band.image_noise, band.operator_norm, band.noise_level,
+                    index,
+                    band.frequency / 1e6,
+                    dirty.max(),
+                    band.image_noise,
+                    band.operator_norm,
+                    band.noise_level,
                 )
                 report(index + 1, "")
             waiting.seek(0)
@@ -177,11 +202,20 @@ def run(options: GridOptions) -> dict[str, Any]:
                     for name in ("dirty", "psf"):
                         plane = np.frombuffer(waiting.read(4 * geometry.pixels), np.float32)
                         stores.write_image(file, index, name, plane.reshape(geometry.shape))
-                stores.describe(file, stores.GRID, fingerprint, store.description() | {"options": recorded(options)})
+                stores.describe(
+                    file, stores.GRID, fingerprint, store.description() | {"options": recorded(options)}
+                )
         beams = psf_beams(store)
         for kind in ("dirty", "psf"):
             image_of = partial(store.image, name=kind)
-            images.write_bands(stage, options.prefix, kind, store, image_of, lambda i: {"BUNIT": BEAM_UNIT} | beam_cards(beams[i]))
+            images.write_bands(
+                stage,
+                options.prefix,
+                kind,
+                store,
+                image_of,
+                lambda i: {"BUNIT": BEAM_UNIT} | beam_cards(beams[i]),
+            )
     return store.description() | {"seconds": time.perf_counter() - started}
 
 

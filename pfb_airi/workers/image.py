@@ -1,10 +1,11 @@
 """`image`: init, grid, a solver and restore, in one process."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pfb_airi.core import Geometry
-from pfb_airi.errors import InputError
+from pfb_airi.errors import InputError, PfbAiriError
 from pfb_airi.io import images, stores
 from pfb_airi.io.atomic import staged, write_json
 from pfb_airi.operators.devices import choose_devices
@@ -13,10 +14,14 @@ from pfb_airi.options.declare import narrow, recorded
 from pfb_airi.priors.shelf import open_shelf
 from pfb_airi.products.primary_beam import check_choice
 from pfb_airi.workers import grid, init, restore, solving
+from pfb_airi.workers.deconvolution import read_mask, read_start
 
 
 def run(options: imaging.ImageOptions) -> dict[str, Any]:
-    vis, gridded = options.vis or Path(f"{options.prefix}.vis"), options.grid or Path(f"{options.prefix}.grid")
+    vis, gridded = (
+        options.vis or Path(f"{options.prefix}.vis"),
+        options.grid or Path(f"{options.prefix}.grid"),
+    )
     # Whatever can be refused is, before the first step takes its time.
     if vis == gridded:
         raise InputError("--vis and --grid must differ")
@@ -28,10 +33,26 @@ def run(options: imaging.ImageOptions) -> dict[str, Any]:
         if options.size:
             solving.check_memory(options.algorithm, Geometry(*options.size, 0.0), 0, options.bands, options)
 
+    existed = vis.exists()
     timings = {"init": init.run(narrow(options, imaging.InitOptions, vis=vis))["seconds"]}
-    gridding = narrow(options, imaging.GridOptions, vis=vis, grid=gridded)
-    timings["grid"] = grid.run(gridding)["seconds"]
-    summary = solving.solve(narrow(options, imaging.AiriOptions if members else imaging.UsaraOptions, grid=gridded), members)
+    try:
+        if not options.scheduler:
+            store = stores.VisStore.open(vis)
+            geometry = grid.choose_geometry(store, options)
+            solving.check_memory(
+                options.algorithm, geometry, max(band.samples for band in store.bands), options.bands, options
+            )
+            options = replace(options, size=(geometry.width, geometry.height), scale=geometry.cell)
+            read_mask(options.mask, geometry)
+            read_start(options.initial_model, geometry, options.bands, 0)
+        timings["grid"] = grid.run(narrow(options, imaging.GridOptions, vis=vis, grid=gridded))["seconds"]
+    except PfbAiriError:
+        if not existed:
+            vis.unlink()
+        raise
+    summary = solving.solve(
+        narrow(options, imaging.AiriOptions if members else imaging.UsaraOptions, grid=gridded), members
+    )
     timings |= summary["timings"]
     timings["restore"] = restore.run(narrow(options, imaging.RestoreOptions, grid=gridded))["seconds"]
     summary |= {"timings": timings, "options": recorded(options) | {"vis": str(vis), "grid": str(gridded)}}

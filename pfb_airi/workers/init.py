@@ -46,7 +46,9 @@ class _Part:
 
     def add(self, chunk: Chunk, samples: Visibilities) -> None:
         assert samples.data is not None
-        weight, data = (np.ascontiguousarray(plane[:, self.channels]) for plane in (samples.weight, samples.data))
+        weight, data = (
+            np.ascontiguousarray(plane[:, self.channels]) for plane in (samples.weight, samples.data)
+        )
         frequency = samples.frequency[self.channels]
         stores.write_rows(self.group, self.rows, Visibilities(samples.uvw, frequency, weight, data))
         for values in (frequency, samples.uvw, weight, data):
@@ -58,31 +60,56 @@ class _Part:
         self.longest = max(self.longest, float(length * frequency[-1] / LIGHT_SPEED))
         share, probe = len(weight) / len(self.window.rows), slice(None, None, null_stride(chunk.data))
         nulls = {name: values[:, self.channels] for name, values in chunk.nulls.items()}
-        self.meter.add_nulls(nulls, chunk.data[probe, self.channels], chunk.weight[probe, self.channels], share)
+        self.meter.add_nulls(
+            nulls, chunk.data[probe, self.channels], chunk.weight[probe, self.channels], share
+        )
         self.meter.add_differences(
             chunk.data[:, self.channels], chunk.weight[:, self.channels], chunk.baseline, chunk.time, share
         )
 
 
 def _copy_set(
-    layout: Layout, options: InitOptions, centre: Direction, edges: Array, file: Any, parts: list[_Part], report: Callable[[int], None]
+    layout: Layout,
+    options: InitOptions,
+    centre: Direction,
+    edges: Array,
+    file: Any,
+    parts: list[_Part],
+    report: Callable[[int], None],
 ) -> Counter[str]:
     """Write the parts of one Measurement Set, and count the samples that it dropped."""
     column, dropped = ms_layout.data_column(layout, options.column), Counter[str]()
     matrix = rephase.rotation(layout.observation.centre, centre)
     if matrix is not None:
         if matrix[2, 2] <= 0:
-            raise InputError(f"{layout.path} looks at {layout.observation.centre}, over 90 degrees from the image centre")
-        log.info("%s: rotating by %.4g deg to %s", layout.path.name, math.degrees(math.acos(min(1, matrix[2, 2]))), centre)
+            raise InputError(
+                f"{layout.path} looks at {layout.observation.centre}, over 90 degrees from the image centre"
+            )
+        log.info(
+            "%s: rotating by %.4g deg to %s",
+            layout.path.name,
+            math.degrees(math.acos(min(1, matrix[2, 2]))),
+            centre,
+        )
     for window in layout.windows:
         weights = ms_layout.weight_column(layout, window, options.weight_column)
         label = f"{layout.path.name} window {window.spw}"
-        log.info("%s: field %d, %d rows, %d channels, %s with %s", label, layout.field, len(window.rows), len(window.channels), column, weights or "equal weights")
+        log.info(
+            "%s: field %d, %d rows, %d channels, %s with %s",
+            label,
+            layout.field,
+            len(window.rows),
+            len(window.channels),
+            column,
+            weights or "equal weights",
+        )
         bounds, first = np.searchsorted(window.frequency, [0, *edges, np.inf]).tolist(), len(parts)
         for band, channels in enumerate(map(slice, bounds, bounds[1:])):
             if channels.stop > channels.start:
                 name = f"{stores.band_group(band)}/part{len(parts):04d}"
-                group = stores.create_part(file, name, len(window.rows), window.frequency[channels], with_data=True)
+                group = stores.create_part(
+                    file, name, len(window.rows), window.frequency[channels], with_data=True
+                )
                 parts.append(_Part(label, band, window, channels, group))
         for chunk in read_window(layout, window, column, weights, dropped):
             uvw, data, weight = chunk.uvw, chunk.data, chunk.weight
@@ -107,13 +134,24 @@ def _finish_band(index: int, parts: list[_Part], measure: bool) -> Band:
             part.scale = 1 / float(np.median(variances))  # for a part with too few samples of its own
         for (part, scale), variance in zip(measured, variances, strict=True):
             part.scale = 1 / variance
-            log.info("%s, band %d: the noise is %.3g times what the weights say (from %s)", part.label, index, variance**0.5, scale.method)
+            log.info(
+                "%s, band %d: the noise is %.3g times what the weights say (from %s)",
+                part.label,
+                index,
+                variance**0.5,
+                scale.method,
+            )
     for part in used:
         part.group["weight"].attrs["scale_factor"] = part.scale
     frequency, width = (
-        np.concatenate([getattr(part.window, name)[part.channels] for part in parts]) for name in ("frequency", "width")
+        np.concatenate([getattr(part.window, name)[part.channels] for part in parts])
+        for name in ("frequency", "width")
     )
-    weight = np.concatenate([part.channel_weights * part.scale for part in parts]) if used else np.ones(len(frequency))
+    weight = (
+        np.concatenate([part.channel_weights * part.scale for part in parts])
+        if used
+        else np.ones(len(frequency))
+    )
     if not used:
         log.warning("band %d has no unflagged data; its images will be zero", index)
     span = (frequency + width / 2)[weight > 0].max() - (frequency - width / 2)[weight > 0].min()
@@ -130,7 +168,11 @@ def run(options: InitOptions) -> dict[str, Any]:
     stores.check_replaceable(options.vis, stores.VIS)
     layouts = ms_layout.inspect_all(options.ms, options)
     windows = [window for layout in layouts for window in layout.windows]
-    edges = band_edges(np.concatenate([w.frequency for w in windows]), np.concatenate([w.width for w in windows]), options.bands)
+    edges = band_edges(
+        np.concatenate([w.frequency for w in windows]),
+        np.concatenate([w.width for w in windows]),
+        options.bands,
+    )
     first = layouts[0].observation
     centre = options.centre or first.centre
     observation = replace(
@@ -143,7 +185,9 @@ def run(options: InitOptions) -> dict[str, Any]:
     if options.stokes_convention == "sum":
         log.info("Stokes convention: I = XX + YY")
     elif any(layout.observation.telescope.upper() == "ASKAP" for layout in layouts):
-        log.info("Stokes convention: I = (XX + YY) / 2; data as ASKAPsoft left them need --stokes-convention sum")
+        log.info(
+            "Stokes convention: I = (XX + YY) / 2; data as ASKAPsoft left them need --stokes-convention sum"
+        )
     parts: list[_Part] = []
     dropped, done = Counter[str](), 0
     with (
@@ -160,10 +204,23 @@ def run(options: InitOptions) -> dict[str, Any]:
             dropped += _copy_set(layout, options, centre, edges, file, parts, count)
         reasons = ", ".join(f"{number} {reason}" for reason, number in dropped.items()) or "none"
         if not (samples := sum(part.samples for part in parts)):
-            raise InputError(f"no usable visibilities in {', '.join(map(str, options.ms))}; dropped: {reasons}")
+            raise InputError(
+                f"no usable visibilities in {', '.join(map(str, options.ms))}; dropped: {reasons}"
+            )
         log.info("kept %d visibilities; dropped: %s", samples, reasons)
-        bands = [_finish_band(i, [part for part in parts if part.band == i], options.measure_noise) for i in range(options.bands)]
+        bands = [
+            _finish_band(i, [part for part in parts if part.band == i], options.measure_noise)
+            for i in range(options.bands)
+        ]
         content = repr([observation, bands, [(part.checksum, part.scale) for part in parts]])
-        store = stores.VisStore(options.vis, hashlib.sha256(content.encode()).hexdigest()[:16], observation, bands, max(part.longest for part in parts))
-        stores.describe(file, stores.VIS, store.fingerprint, store.description() | {"options": recorded(options)})
+        store = stores.VisStore(
+            options.vis,
+            hashlib.sha256(content.encode()).hexdigest()[:16],
+            observation,
+            bands,
+            max(part.longest for part in parts),
+        )
+        stores.describe(
+            file, stores.VIS, store.fingerprint, store.description() | {"options": recorded(options)}
+        )
     return {"visibilities": samples, "dropped": dict(dropped), "seconds": time.perf_counter() - started}

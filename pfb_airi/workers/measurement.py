@@ -80,7 +80,9 @@ class Measurement:
             if run.samples > min(geometry.pixels, limit // 3):
                 groups.append([run])
                 continue
-            if not small or sum(item.samples for item in small) + run.samples > limit // (1 if cluster.client else 2):
+            if not small or sum(item.samples for item in small) + run.samples > limit // (
+                1 if cluster.client else 2
+            ):
                 groups.append(small := [])
             small.append(run)
         self.blocks = [Block(path, path.stat().st_mtime_ns, tuple(group)) for group in groups]

@@ -28,7 +28,9 @@ def _open(options: RestoreOptions, store: GridStore, kind: str, band: int) -> Pl
     plane = Plane.open(path)
     plane.require_grid(store.geometry)
     if plane.header.get("GRIDID", store.fingerprint) != store.fingerprint:
-        raise InputError(f"{path} was made from other data or settings than {store.path}: run the solver again")
+        raise InputError(
+            f"{path} was made from other data or settings than {store.path}: run the solver again"
+        )
     return plane
 
 
@@ -47,11 +49,19 @@ def run(options: RestoreOptions) -> dict[str, Any]:
             image = beams.restore(model.read(), beam, cell, threads) + scale * residual.read()
             used[band] = beam
             cards = {"BUNIT": BEAM_UNIT, **beam_cards(beam)}
-            write_plane(stage(images.image_path(options.prefix, "image", band, count)), image, model.header, **cards)
+            write_plane(
+                stage(images.image_path(options.prefix, "image", band, count)), image, model.header, **cards
+            )
             if options.primary_beam:
                 image /= primary_beam(options.primary_beam, model, options.beam_cutoff)
                 path = stage(images.image_path(options.prefix, "image-pb", band, count))
                 write_plane(path, image, model.header, **cards, PBMODEL=options.primary_beam)
             name = "MFS" if band == images.MFS else f"band {band}"
-            log.info("%s: beam %.4g x %.4g arcsec at %.1f deg", name, beam.major / ARCSEC, beam.minor / ARCSEC, math.degrees(beam.angle))
+            log.info(
+                "%s: beam %.4g x %.4g arcsec at %.1f deg",
+                name,
+                beam.major / ARCSEC,
+                beam.minor / ARCSEC,
+                math.degrees(beam.angle),
+            )
     return {"beams": [beam_cards(beam) for beam in used.values()], "seconds": time.perf_counter() - started}

@@ -20,7 +20,7 @@ from pfb_airi.options.imaging import Solving, UsaraOptions
 from pfb_airi.priors.shelf import Member
 from pfb_airi.resources import require_memory
 from pfb_airi.version import VERSION
-from pfb_airi.workers.deconvolution import Job, Solution, read_mask, read_start, solve_band
+from pfb_airi.workers.deconvolution import Job, Solution, checkpoint_path, read_mask, read_start, solve_band
 from pfb_airi.workers.grid import psf_beams
 from pfb_airi.workers.measurement import gridding_bytes
 
@@ -42,10 +42,16 @@ def solutions(store: GridStore, options: UsaraOptions, members: list[Member]) ->
     """Each band's solution, in order. Bands without data get zeros."""
     usable = [index for index, band in enumerate(store.bands) if band.samples]
     if not options.scheduler or len(usable) == 1:
-        check_memory("airi" if members else "usara", store.geometry, max(band.samples for band in store.bands), len(usable), options)
+        check_memory(
+            "airi" if members else "usara",
+            store.geometry,
+            max(band.samples for band in store.bands),
+            len(usable),
+            options,
+        )
         choose_devices(options.device)
     read_mask(options.mask, store.geometry)
-    read_start(options.initial_model, store, 0)
+    read_start(options.initial_model, store.geometry, len(store.bands), 0)
     with connect(options.threads, options.workers, options.scheduler) as cluster:
         outer, inner = cluster.divide(len(usable))
         solved = outer.map(partial(solve_band, Job(store, options, members, inner)), usable)
@@ -59,21 +65,23 @@ def solutions(store: GridStore, options: UsaraOptions, members: list[Member]) ->
             log.log(
                 logging.INFO if facts["converged"] else logging.WARNING,
                 "band %d %s after %d iterations: flux %.5g Jy, residual rms %.3g Jy/beam, noise level %.3g Jy/pixel",
-                index, "converged" if facts["converged"] else "has not converged: it hit the iteration cap",
-                facts["iterations"], facts["flux"], facts["residual_rms"], facts["noise_level"],
+                index,
+                "converged" if facts["converged"] else "has not converged: it hit the iteration cap",
+                facts["iterations"],
+                facts["flux"],
+                facts["residual_rms"],
+                facts["noise_level"],
             )
-
-
-def discard_checkpoints(store: GridStore, options: UsaraOptions) -> None:
-    for index, band in enumerate(store.bands):
-        if band.samples:
-            Job(store, options, []).checkpoint(index).unlink(missing_ok=True)
 
 
 def _overall(bands: list[dict[str, Any]]) -> dict[str, Any]:
     solved = [band for band in bands if not band.get("empty")]
     converged = all(band["converged"] for band in solved)
-    names = {key: ", ".join(dict.fromkeys(band[key] for band in solved)) for key in ("denoiser", "denoiser_sha256") if solved and key in solved[0]}
+    names = {
+        key: ", ".join(dict.fromkeys(band[key] for band in solved))
+        for key in ("denoiser", "denoiser_sha256")
+        if solved and key in solved[0]
+    }
     return names | {
         "converged": converged,
         "status": "converged" if converged else "iteration cap",
@@ -82,7 +90,9 @@ def _overall(bands: list[dict[str, Any]]) -> dict[str, Any]:
     }
 
 
-def _write_images(stage: Stage, store: GridStore, options: UsaraOptions, members: list[Member], algorithm: str) -> dict[str, Any]:
+def _write_images(
+    stage: Stage, store: GridStore, options: UsaraOptions, members: list[Member], algorithm: str
+) -> dict[str, Any]:
     beams, solved, bands = psf_beams(store), solutions(store, options, members), []
 
     def both(_: int) -> np.ndarray:
@@ -96,23 +106,37 @@ def _write_images(stage: Stage, store: GridStore, options: UsaraOptions, members
             "CONVERGD": (facts["converged"], "false: stopped at the iteration cap"),
             "NITER": facts["iterations"],
             "NOISELEV": (facts["noise_level"], "[Jy/pixel]"),
-            **({"DENOISER": facts["denoiser"], "DENOISUM": facts["denoiser_sha256"]} if "denoiser" in facts else {}),
+            **(
+                {"DENOISER": facts["denoiser"], "DENOISUM": facts["denoiser_sha256"]}
+                if "denoiser" in facts
+                else {}
+            ),
             **beam_cards(beams[band]),
         }
         for kind, image, unit in (("model", model, MODEL_UNIT), ("residual", residual, BEAM_UNIT)):
             path = stage(images.image_path(options.prefix, kind, band, len(store.bands)))
             write_plane(path, image, images.band_header(store, band), BUNIT=unit, **cards)
     next(solved, None)  # lets it log the last band and close its cluster
-    return facts | {"residual_rms": float(residual.std(dtype=float)), "flux": float(model.sum(dtype=float)), "bands": bands}
+    return facts | {
+        "residual_rms": float(residual.std(dtype=float)),
+        "flux": float(model.sum(dtype=float)),
+        "bands": bands,
+    }
 
 
 def solve(options: UsaraOptions, members: list[Member]) -> dict[str, Any]:
-    started, store, algorithm = time.perf_counter(), GridStore.open(options.grid), "airi" if members else "usara"
+    started, store, algorithm = (
+        time.perf_counter(),
+        GridStore.open(options.grid),
+        "airi" if members else "usara",
+    )
     with images.replacing(options.prefix, ("model", "residual", *DERIVED)) as stage:
         path = stage(images.after(options.prefix, "summary.json"))
         summary = {"format_version": SUMMARY_VERSION, "version": VERSION, "algorithm": algorithm}
         summary |= _write_images(stage, store, options, members, algorithm)
         summary |= {"timings": {algorithm: time.perf_counter() - started}, "options": recorded(options)}
         write_json(path, summary)
-    discard_checkpoints(store, options)
+    for index, band in enumerate(store.bands):
+        if band.samples:
+            checkpoint_path(options.prefix, index).unlink(missing_ok=True)
     return summary

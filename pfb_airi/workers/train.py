@@ -32,7 +32,11 @@ def _network(options: TrainOptions) -> Trainable:
         return load_denoiser(options.initial)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(options.seed)
-        return CompactNetwork(options.width or 32) if options.architecture == "compact" else DnCNN(options.width or 64, options.depth)
+        return (
+            CompactNetwork(options.width or 32)
+            if options.architecture == "compact"
+            else DnCNN(options.width or 64, options.depth)
+        )
 
 
 def run(options: TrainOptions) -> dict[str, Any]:
@@ -42,15 +46,33 @@ def run(options: TrainOptions) -> dict[str, Any]:
     device, network = devices.choose_devices(options.device)[0], _network(options)
     rate, penalty = DEFAULTS[network.architecture]
     penalty = penalty if options.jacobian_weight is None else options.jacobian_weight
-    recipe = Recipe(options.noise_level, options.steps, options.learning_rate or rate, penalty, options.seed, bool(options.initial))
-    skies = images.from_folder(options.images, options.exponentiation) if options.images else images.procedural
+    recipe = Recipe(
+        options.noise_level,
+        options.steps,
+        options.learning_rate or rate,
+        penalty,
+        options.seed,
+        bool(options.initial),
+    )
+    skies = (
+        images.from_folder(options.images, options.exponentiation) if options.images else images.procedural
+    )
     settings: dict[str, Any] = {"version": VERSION, **vars(recipe), "skies": "procedural"}
     if options.images:
         files = images.fits_files(options.images)
-        digest = hashlib.sha256(b"".join(hashlib.sha256(path.read_bytes()).digest() for path in files)).hexdigest()
-        settings |= {"skies": f"{len(files)} FITS images", "skies_sha256": digest, "exponentiation": options.exponentiation}
+        digest = hashlib.sha256(
+            b"".join(hashlib.sha256(path.read_bytes()).digest() for path in files)
+        ).hexdigest()
+        settings |= {
+            "skies": f"{len(files)} FITS images",
+            "skies_sha256": digest,
+            "exponentiation": options.exponentiation,
+        }
     if options.initial:
-        settings |= {"initial": options.initial.name, "initial_sha256": Member.from_file(options.initial).checksum}
+        settings |= {
+            "initial": options.initial.name,
+            "initial_sha256": Member.from_file(options.initial).checksum,
+        }
 
     path, key = options.output.with_name(f"{options.output.stem}.checkpoint"), repr([settings, network])
     tensors, values = checkpoints.load(path, key, str(device)) or ({}, {"done": 0})

@@ -1,0 +1,93 @@
+# Generated from pfb_airi/options by `make generate`. Do not edit.
+cabs:
+  pfb-airi.grid:
+    info: Weight the visibilities; make the dirty image, PSF and noise level.
+    command: pfb-airi grid
+    policies:
+      prefix: --
+      explicit_true: 'true'
+      explicit_false: 'false'
+      repeat: repeat
+      skip_implicits: true
+    inputs:
+      prefix:
+        info: Start of the images' names, such as run/obs.
+        dtype: File
+        required: true
+        must_exist: false
+        skip_freshness_checks: true
+        path_policies:
+          write_parent: true
+      vis:
+        info: Store that `init` wrote.
+        dtype: File
+        required: true
+      size:
+        info: 'Pixels on a side, or WIDTHxHEIGHT. Default: enough for the primary beam, up to 4096.'
+        dtype: Union[int, str, List[int]]
+        policies:
+          repeat: ','
+      scale:
+        info: 'Pixel size, such as 2.2arcsec. Default: a third of the finest fringe.'
+        dtype: str
+      weight:
+        info: 'Imaging weights: natural, uniform or briggs. WSClean''s `briggs -0.5` also sets --robust.'
+        dtype: Union[str, Tuple[str, float]]
+        default: briggs
+        policies:
+          repeat: ','
+      robust:
+        info: Briggs parameter, from about -2 (uniform) to 2 (natural).
+        dtype: float
+        default: 0.0
+      taper-gaussian:
+        info: Gaussian taper, as the FWHM of its beam, such as 15arcsec.
+        dtype: str
+        nom_de_guerre: taper
+      min-uv:
+        info: Shortest projected baseline, such as 60m or 200lambda.
+        dtype: str
+      max-uv:
+        info: Longest projected baseline, such as 4km or 20klambda.
+        dtype: str
+      threads:
+        info: 'Threads to use. Default: every core that the process may run on.'
+        dtype: int
+      workers:
+        info: Start this many local dask workers, which share the threads.
+        dtype: int
+      scheduler:
+        info: Address of a dask scheduler whose workers see the same files.
+        dtype: str
+    outputs:
+      grid:
+        info: Grid store to write, such as run/obs.grid.
+        dtype: File
+        required: true
+        must_exist: true
+        path_policies:
+          write_parent: true
+      dirty:
+        mfs:
+          info: The dirty image of all bands together, or of the only band.
+          dtype: File
+          implicit: =IF(EXISTS('{current.prefix}-MFS-dirty.fits'), '{current.prefix}-MFS-dirty.fits', '{current.prefix}-dirty.fits')
+          must_exist: true
+        per-band:
+          info: The dirty image of each band.
+          dtype: List[File]
+          implicit: =IF(EXISTS('{current.prefix}-MFS-dirty.fits'), GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-dirty.fits'),
+            GLOB('{current.prefix}-dirty.fits'))
+          must_exist: true
+      psf:
+        mfs:
+          info: The psf image of all bands together, or of the only band.
+          dtype: File
+          implicit: =IF(EXISTS('{current.prefix}-MFS-psf.fits'), '{current.prefix}-MFS-psf.fits', '{current.prefix}-psf.fits')
+          must_exist: true
+        per-band:
+          info: The psf image of each band.
+          dtype: List[File]
+          implicit: =IF(EXISTS('{current.prefix}-MFS-psf.fits'), GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-psf.fits'),
+            GLOB('{current.prefix}-psf.fits'))
+          must_exist: true

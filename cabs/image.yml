@@ -1,0 +1,298 @@
+# Generated from pfb_airi/options by `make generate`. Do not edit.
+cabs:
+  pfb-airi.image:
+    info: 'Image Measurement Sets: init, grid, airi or usara, and restore.'
+    command: pfb-airi image
+    policies:
+      prefix: --
+      explicit_true: 'true'
+      explicit_false: 'false'
+      repeat: repeat
+      skip_implicits: true
+    inputs:
+      prefix:
+        info: Start of the images' names, such as run/obs.
+        dtype: File
+        required: true
+        must_exist: false
+        skip_freshness_checks: true
+        path_policies:
+          write_parent: true
+      ms:
+        info: Measurement Set; repeat for several.
+        dtype: List[MS]
+        required: true
+      column:
+        info: 'Data column. Default: CORRECTED_DATA if it is filled, else DATA.'
+        dtype: str
+      field:
+        info: Field, by id or name. Needed when several have data.
+        dtype: Union[int, str]
+        policies:
+          repeat: ','
+      spws:
+        info: 'Spectral windows, such as 0,2~5. Default: all.'
+        dtype: Union[int, str, List[int]]
+        policies:
+          repeat: ','
+      channels:
+        info: 'Channels of each window, from 0 and inclusive, such as 10~250. Default: all.'
+        dtype: Union[int, str, List[int]]
+        policies:
+          repeat: ','
+      min-frequency:
+        info: Lowest frequency, such as 856MHz.
+        dtype: str
+      max-frequency:
+        info: Highest frequency, such as 1.4GHz.
+        dtype: str
+      scans:
+        info: 'Scan numbers, such as 1,4~9. Default: all.'
+        dtype: Union[int, str, List[int]]
+        policies:
+          repeat: ','
+      nchan:
+        info: Split the channels into this many bands, each imaged on its own.
+        dtype: int
+        default: 1
+        nom_de_guerre: bands
+      weight-column:
+        info: 'Column of weights, or SIGMA or SIGMA_SPECTRUM. Default: the most detailed one that is filled.'
+        dtype: str
+      centre:
+        info: 'Image centre, such as 20h20m00s,-55d30m00s (J2000 unless B1950 or ICRS comes first). Default: the
+          first set''s.'
+        dtype: str
+      stokes-convention:
+        info: I = (XX + YY) / 2 (mean), or I = XX + YY (sum) for data that ASKAPsoft calibrated.
+        dtype: str
+        default: mean
+        choices:
+        - mean
+        - sum
+      measure-noise:
+        info: Scale the weights to the noise in the data. If false, they are taken as 1 / variance of a real part.
+        dtype: bool
+        default: true
+      size:
+        info: 'Pixels on a side, or WIDTHxHEIGHT. Default: enough for the primary beam, up to 4096.'
+        dtype: Union[int, str, List[int]]
+        policies:
+          repeat: ','
+      scale:
+        info: 'Pixel size, such as 2.2arcsec. Default: a third of the finest fringe.'
+        dtype: str
+      weight:
+        info: 'Imaging weights: natural, uniform or briggs. WSClean''s `briggs -0.5` also sets --robust.'
+        dtype: Union[str, Tuple[str, float]]
+        default: briggs
+        policies:
+          repeat: ','
+      robust:
+        info: Briggs parameter, from about -2 (uniform) to 2 (natural).
+        dtype: float
+        default: 0.0
+      taper-gaussian:
+        info: Gaussian taper, as the FWHM of its beam, such as 15arcsec.
+        dtype: str
+        nom_de_guerre: taper
+      min-uv:
+        info: Shortest projected baseline, such as 60m or 200lambda.
+        dtype: str
+      max-uv:
+        info: Longest projected baseline, such as 4km or 20klambda.
+        dtype: str
+      threads:
+        info: 'Threads to use. Default: every core that the process may run on.'
+        dtype: int
+      workers:
+        info: Start this many local dask workers, which share the threads.
+        dtype: int
+      scheduler:
+        info: Address of a dask scheduler whose workers see the same files.
+        dtype: str
+      noise-level:
+        info: 'Noise level sigma in Jy/pixel, held fixed. Default: measured, then checked against the residual.'
+        dtype: float
+      regularisation:
+        info: Factor on the noise level; larger gives a smoother, emptier model.
+        dtype: float
+        default: 1.0
+      max-iterations:
+        info: Stop after this many iterations.
+        dtype: int
+        default: 3000
+      tolerance:
+        info: 'Stop at this relative change of the model per iteration; 0 runs every iteration. Default: 3e-4 for
+          AIRI, 1e-4 for uSARA, 1e-5 with --plain.'
+        dtype: float
+      fits-mask:
+        info: FITS image on the same grid; the model is zero where it is not positive.
+        dtype: File
+        nom_de_guerre: mask
+      initial-model:
+        info: 'Start from this model on the same grid: a FITS file in Jy/pixel, or an earlier run''s prefix.'
+        dtype: File
+        must_exist: false
+        skip_freshness_checks: true
+        path_policies:
+          access_parent: true
+      plain:
+        info: 'The published iteration: step 1.98 / L, exact operator, no acceleration. Slow.'
+        dtype: bool
+        default: false
+      device:
+        info: auto, cpu or cuda[:N]. A list such as cuda:0,cuda:1 spreads AIRI's facets.
+        dtype: str
+        default: auto
+      denoiser:
+        info: 'shelf, universal, a .safetensors file from `train`, or a CSV shelf of `noise level,path` rows. Default:
+          shelf.'
+        dtype: str
+      denoiser-file:
+        info: A file for denoiser. Given this way, its folder is mounted in a container.
+        dtype: File
+        nom_de_guerre: denoiser
+        path_policies:
+          access_parent: true
+      facet-size:
+        info: 'Largest facet in pixels, without its overlap. Default: automatic.'
+        dtype: int
+      precision:
+        info: Arithmetic inside the network; auto takes bfloat16 where the processor has it.
+        dtype: str
+        default: auto
+        choices:
+        - auto
+        - float32
+        - bfloat16
+      primary-beam:
+        info: 'Correct for the primary beam: askap, meerkat, vla, or a FITS image or cube of its power.'
+        dtype: str
+      primary-beam-file:
+        info: A file for primary-beam. Given this way, its folder is mounted in a container.
+        dtype: File
+        nom_de_guerre: primary-beam
+        path_policies:
+          access_parent: true
+      beam-cutoff:
+        info: Blank pixels where the primary beam is below this.
+        dtype: float
+        default: 0.1
+      beam:
+        info: 'Restoring beam, as 5arcsec or 8arcsec,5arcsec,30deg. Default: fitted to the PSF.'
+        dtype: str
+      circular-beam:
+        info: Use a circular beam of the fitted beam's area.
+        dtype: bool
+        default: false
+      algorithm:
+        info: Imaging algorithm.
+        dtype: str
+        default: airi
+        choices:
+        - airi
+        - usara
+    outputs:
+      vis:
+        info: 'Visibility store to write. Default: PREFIX.vis.'
+        dtype: File
+        must_exist: false
+        path_policies:
+          write_parent: true
+      grid:
+        info: 'Grid store to write. Default: PREFIX.grid.'
+        dtype: File
+        must_exist: false
+        path_policies:
+          write_parent: true
+      dirty:
+        mfs:
+          info: The dirty image of all bands together, or of the only band.
+          dtype: File
+          implicit: =IF(EXISTS('{current.prefix}-MFS-dirty.fits'), '{current.prefix}-MFS-dirty.fits', '{current.prefix}-dirty.fits')
+          must_exist: true
+        per-band:
+          info: The dirty image of each band.
+          dtype: List[File]
+          implicit: =IF(EXISTS('{current.prefix}-MFS-dirty.fits'), GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-dirty.fits'),
+            GLOB('{current.prefix}-dirty.fits'))
+          must_exist: true
+      psf:
+        mfs:
+          info: The psf image of all bands together, or of the only band.
+          dtype: File
+          implicit: =IF(EXISTS('{current.prefix}-MFS-psf.fits'), '{current.prefix}-MFS-psf.fits', '{current.prefix}-psf.fits')
+          must_exist: true
+        per-band:
+          info: The psf image of each band.
+          dtype: List[File]
+          implicit: =IF(EXISTS('{current.prefix}-MFS-psf.fits'), GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-psf.fits'),
+            GLOB('{current.prefix}-psf.fits'))
+          must_exist: true
+      model:
+        mfs:
+          info: The model image of all bands together, or of the only band.
+          dtype: File
+          implicit: =IF(EXISTS('{current.prefix}-MFS-model.fits'), '{current.prefix}-MFS-model.fits', '{current.prefix}-model.fits')
+          must_exist: true
+        per-band:
+          info: The model image of each band.
+          dtype: List[File]
+          implicit: =IF(EXISTS('{current.prefix}-MFS-model.fits'), GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-model.fits'),
+            GLOB('{current.prefix}-model.fits'))
+          must_exist: true
+      residual:
+        mfs:
+          info: The residual image of all bands together, or of the only band.
+          dtype: File
+          implicit: =IF(EXISTS('{current.prefix}-MFS-residual.fits'), '{current.prefix}-MFS-residual.fits', '{current.prefix}-residual.fits')
+          must_exist: true
+        per-band:
+          info: The residual image of each band.
+          dtype: List[File]
+          implicit: =IF(EXISTS('{current.prefix}-MFS-residual.fits'), GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-residual.fits'),
+            GLOB('{current.prefix}-residual.fits'))
+          must_exist: true
+      restored:
+        mfs:
+          info: The restored image of all bands together, or of the only band.
+          dtype: File
+          implicit: =IF(EXISTS('{current.prefix}-MFS-image.fits'), '{current.prefix}-MFS-image.fits', '{current.prefix}-image.fits')
+          must_exist: true
+        per-band:
+          info: The restored image of each band.
+          dtype: List[File]
+          implicit: =IF(EXISTS('{current.prefix}-MFS-image.fits'), GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-image.fits'),
+            GLOB('{current.prefix}-image.fits'))
+          must_exist: true
+      summary:
+        file:
+          info: PREFIX-summary.json.
+          dtype: File
+          implicit: '{current.prefix}-summary.json'
+          must_exist: true
+        converged:
+          info: Whether every band converged.
+          dtype: bool
+          required: false
+        iterations:
+          info: Most iterations that a band took.
+          dtype: int
+          required: false
+        noise-level:
+          info: Mean noise level of the bands, in Jy/pixel.
+          dtype: float
+          required: false
+        residual-rms:
+          info: Rms of the MFS residual, in Jy/beam.
+          dtype: float
+          required: false
+        flux:
+          info: Total flux of the MFS model, in Jy.
+          dtype: float
+          required: false
+    management:
+      wranglers:
+        '^figures: (.*)':
+        - PARSE_JSON_OUTPUT_DICT

@@ -1,0 +1,79 @@
+# Generated from pfb_airi/options by `make generate`. Do not edit.
+cabs:
+  pfb-airi.init:
+    info: Read Measurement Sets into a store of Stokes I visibilities.
+    command: pfb-airi init
+    policies:
+      prefix: --
+      explicit_true: 'true'
+      explicit_false: 'false'
+      repeat: repeat
+      skip_implicits: true
+    inputs:
+      ms:
+        info: Measurement Set; repeat for several.
+        dtype: List[MS]
+        required: true
+      column:
+        info: 'Data column. Default: CORRECTED_DATA if it is filled, else DATA.'
+        dtype: str
+      field:
+        info: Field, by id or name. Needed when several have data.
+        dtype: Union[int, str]
+        policies:
+          repeat: ','
+      spws:
+        info: 'Spectral windows, such as 0,2~5. Default: all.'
+        dtype: Union[int, str, List[int]]
+        policies:
+          repeat: ','
+      channels:
+        info: 'Channels of each window, from 0 and inclusive, such as 10~250. Default: all.'
+        dtype: Union[int, str, List[int]]
+        policies:
+          repeat: ','
+      min-frequency:
+        info: Lowest frequency, such as 856MHz.
+        dtype: str
+      max-frequency:
+        info: Highest frequency, such as 1.4GHz.
+        dtype: str
+      scans:
+        info: 'Scan numbers, such as 1,4~9. Default: all.'
+        dtype: Union[int, str, List[int]]
+        policies:
+          repeat: ','
+      nchan:
+        info: Split the channels into this many bands, each imaged on its own.
+        dtype: int
+        default: 1
+        nom_de_guerre: bands
+      weight-column:
+        info: 'Column of weights, or SIGMA or SIGMA_SPECTRUM. Default: the most detailed one that is filled.'
+        dtype: str
+      centre:
+        info: 'Image centre, such as 20h20m00s,-55d30m00s (J2000 unless B1950 or ICRS comes first). Default: the
+          first set''s.'
+        dtype: str
+      stokes-convention:
+        info: I = (XX + YY) / 2 (mean), or I = XX + YY (sum) for data that ASKAPsoft calibrated.
+        dtype: str
+        default: mean
+        choices:
+        - mean
+        - sum
+      measure-noise:
+        info: Scale the weights to the noise in the data. If false, they are taken as 1 / variance of a real part.
+        dtype: bool
+        default: true
+      threads:
+        info: 'Threads to use. Default: every core that the process may run on.'
+        dtype: int
+    outputs:
+      vis:
+        info: Visibility store to write, such as run/obs.vis.
+        dtype: File
+        required: true
+        must_exist: true
+        path_policies:
+          write_parent: true

@@ -1,0 +1,73 @@
+# Generated from pfb_airi/options by `make generate`. Do not edit.
+cabs:
+  pfb-airi.train:
+    info: Train a denoiser and validate it.
+    command: pfb-airi train
+    policies:
+      prefix: --
+      explicit_true: 'true'
+      explicit_false: 'false'
+      repeat: repeat
+      skip_implicits: true
+    inputs:
+      threads:
+        info: 'Threads to use. Default: every core that the process may run on.'
+        dtype: int
+      architecture:
+        info: compact is trained inside the solver; dncnn is the published network, trained on white noise.
+        dtype: str
+        default: compact
+        choices:
+        - compact
+        - dncnn
+      width:
+        info: 'Channels of the network. Default: 32 for compact, 64 for dncnn.'
+        dtype: int
+      depth:
+        info: Layers of a DnCNN.
+        dtype: int
+        default: 20
+      noise-level:
+        info: Noise level sigma_s, for images of peak 1.
+        dtype: float
+        default: 1.0e-06
+      images:
+        info: 'Folder of FITS images to train on. Default: procedural skies.'
+        dtype: Directory
+      exponentiation:
+        info: The a of x = (a^u - 1) / a, which gives those images their dynamic range; 1 leaves them alone.
+        dtype: float
+        default: 1000.0
+      initial:
+        info: Denoiser to fine-tune; it sets the architecture.
+        dtype: File
+      steps:
+        info: Optimiser steps.
+        dtype: int
+        default: 44000
+      learning-rate:
+        info: 'Largest learning rate. Default: 2e-3 for compact, 1e-4 for dncnn.'
+        dtype: float
+      jacobian-weight:
+        info: 'Weight of the firm non-expansiveness penalty. Default: 0 for compact, 0.01 for dncnn.'
+        dtype: float
+      checkpoint-every:
+        info: Steps between checkpoints; the same command resumes from the last.
+        dtype: int
+        default: 1000
+      seed:
+        info: Seed of the random generators.
+        dtype: int
+        default: 0
+      device:
+        info: auto, cpu or cuda[:N].
+        dtype: str
+        default: auto
+    outputs:
+      output:
+        info: Denoiser to write, NAME.safetensors; its report goes to NAME.json.
+        dtype: File
+        required: true
+        must_exist: true
+        path_policies:
+          write_parent: true

@@ -1,0 +1,143 @@
+# Generated from pfb_airi/options by `make generate`. Do not edit.
+cabs:
+  pfb-airi.uncertainty:
+    info: Map how much the model depends on the denoiser.
+    command: pfb-airi uncertainty
+    policies:
+      prefix: --
+      explicit_true: 'true'
+      explicit_false: 'false'
+      repeat: repeat
+      skip_implicits: true
+    inputs:
+      prefix:
+        info: Start of the images' names, such as run/obs.
+        dtype: File
+        required: true
+        must_exist: false
+        skip_freshness_checks: true
+        path_policies:
+          write_parent: true
+      grid:
+        info: Store that `grid` wrote.
+        dtype: File
+        required: true
+      threads:
+        info: 'Threads to use. Default: every core that the process may run on.'
+        dtype: int
+      workers:
+        info: Start this many local dask workers, which share the threads.
+        dtype: int
+      scheduler:
+        info: Address of a dask scheduler whose workers see the same files.
+        dtype: str
+      noise-level:
+        info: 'Noise level sigma in Jy/pixel, held fixed. Default: measured, then checked against the residual.'
+        dtype: float
+      regularisation:
+        info: Factor on the noise level; larger gives a smoother, emptier model.
+        dtype: float
+        default: 1.0
+      max-iterations:
+        info: Stop after this many iterations.
+        dtype: int
+        default: 3000
+      tolerance:
+        info: 'Stop at this relative change of the model per iteration; 0 runs every iteration. Default: 3e-4 for
+          AIRI, 1e-4 for uSARA, 1e-5 with --plain.'
+        dtype: float
+      fits-mask:
+        info: FITS image on the same grid; the model is zero where it is not positive.
+        dtype: File
+        nom_de_guerre: mask
+      initial-model:
+        info: 'Start from this model on the same grid: a FITS file in Jy/pixel, or an earlier run''s prefix.'
+        dtype: File
+        must_exist: false
+        skip_freshness_checks: true
+        path_policies:
+          access_parent: true
+      plain:
+        info: 'The published iteration: step 1.98 / L, exact operator, no acceleration. Slow.'
+        dtype: bool
+        default: false
+      device:
+        info: auto, cpu or cuda[:N]. A list such as cuda:0,cuda:1 spreads AIRI's facets.
+        dtype: str
+        default: auto
+      denoiser:
+        info: 'shelf, universal, a .safetensors file from `train`, or a CSV shelf of `noise level,path` rows. Default:
+          shelf.'
+        dtype: str
+      denoiser-file:
+        info: A file for denoiser. Given this way, its folder is mounted in a container.
+        dtype: File
+        nom_de_guerre: denoiser
+        path_policies:
+          access_parent: true
+      facet-size:
+        info: 'Largest facet in pixels, without its overlap. Default: automatic.'
+        dtype: int
+      precision:
+        info: Arithmetic inside the network; auto takes bfloat16 where the processor has it.
+        dtype: str
+        default: auto
+        choices:
+        - auto
+        - float32
+        - bfloat16
+      ensemble:
+        info: 'Denoiser for the mean and standard deviation; repeat for several. Default: the shipped ones.'
+        dtype: List[File]
+    outputs:
+      uncertainty:
+        mfs:
+          info: The uncertainty image of all bands together, or of the only band.
+          dtype: File
+          implicit: =IF(EXISTS('{current.prefix}-MFS-uncertainty.fits'), '{current.prefix}-MFS-uncertainty.fits',
+            '{current.prefix}-uncertainty.fits')
+          must_exist: true
+        per-band:
+          info: The uncertainty image of each band.
+          dtype: List[File]
+          implicit: =IF(EXISTS('{current.prefix}-MFS-uncertainty.fits'), GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-uncertainty.fits'),
+            GLOB('{current.prefix}-uncertainty.fits'))
+          must_exist: true
+      mean:
+        mfs:
+          info: The mean image of all bands together, or of the only band.
+          dtype: File
+          implicit: =IF(EXISTS('{current.prefix}-MFS-mean.fits'), '{current.prefix}-MFS-mean.fits', '{current.prefix}-mean.fits')
+          must_exist: true
+        per-band:
+          info: The mean image of each band.
+          dtype: List[File]
+          implicit: =IF(EXISTS('{current.prefix}-MFS-mean.fits'), GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-mean.fits'),
+            GLOB('{current.prefix}-mean.fits'))
+          must_exist: true
+      std:
+        mfs:
+          info: The std image of all bands together, or of the only band.
+          dtype: File
+          implicit: =IF(EXISTS('{current.prefix}-MFS-std.fits'), '{current.prefix}-MFS-std.fits', '{current.prefix}-std.fits')
+          must_exist: true
+        per-band:
+          info: The std image of each band.
+          dtype: List[File]
+          implicit: =IF(EXISTS('{current.prefix}-MFS-std.fits'), GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-std.fits'),
+            GLOB('{current.prefix}-std.fits'))
+          must_exist: true
+      summary:
+        file:
+          info: PREFIX-uncertainty.json.
+          dtype: File
+          implicit: '{current.prefix}-uncertainty.json'
+          must_exist: true
+        percent-within-noise:
+          info: Percentage of pixels on which the denoisers agree within the noise level.
+          dtype: float
+          required: false
+    management:
+      wranglers:
+        '^figures: (.*)':
+        - PARSE_JSON_OUTPUT_DICT

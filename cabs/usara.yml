@@ -1,0 +1,122 @@
+# Generated from pfb_airi/options by `make generate`. Do not edit.
+cabs:
+  pfb-airi.usara:
+    info: Deconvolve with the SARA sparsity prior.
+    command: pfb-airi usara
+    policies:
+      prefix: --
+      explicit_true: 'true'
+      explicit_false: 'false'
+      repeat: repeat
+      skip_implicits: true
+    inputs:
+      prefix:
+        info: Start of the images' names, such as run/obs.
+        dtype: File
+        required: true
+        must_exist: false
+        skip_freshness_checks: true
+        path_policies:
+          write_parent: true
+      grid:
+        info: Store that `grid` wrote.
+        dtype: File
+        required: true
+      threads:
+        info: 'Threads to use. Default: every core that the process may run on.'
+        dtype: int
+      workers:
+        info: Start this many local dask workers, which share the threads.
+        dtype: int
+      scheduler:
+        info: Address of a dask scheduler whose workers see the same files.
+        dtype: str
+      noise-level:
+        info: 'Noise level sigma in Jy/pixel, held fixed. Default: measured, then checked against the residual.'
+        dtype: float
+      regularisation:
+        info: Factor on the noise level; larger gives a smoother, emptier model.
+        dtype: float
+        default: 1.0
+      max-iterations:
+        info: Stop after this many iterations.
+        dtype: int
+        default: 3000
+      tolerance:
+        info: 'Stop at this relative change of the model per iteration; 0 runs every iteration. Default: 3e-4 for
+          AIRI, 1e-4 for uSARA, 1e-5 with --plain.'
+        dtype: float
+      fits-mask:
+        info: FITS image on the same grid; the model is zero where it is not positive.
+        dtype: File
+        nom_de_guerre: mask
+      initial-model:
+        info: 'Start from this model on the same grid: a FITS file in Jy/pixel, or an earlier run''s prefix.'
+        dtype: File
+        must_exist: false
+        skip_freshness_checks: true
+        path_policies:
+          access_parent: true
+      plain:
+        info: 'The published iteration: step 1.98 / L, exact operator, no acceleration. Slow.'
+        dtype: bool
+        default: false
+      device:
+        info: auto, cpu or cuda[:N]. A list such as cuda:0,cuda:1 spreads AIRI's facets.
+        dtype: str
+        default: auto
+    outputs:
+      model:
+        mfs:
+          info: The model image of all bands together, or of the only band.
+          dtype: File
+          implicit: =IF(EXISTS('{current.prefix}-MFS-model.fits'), '{current.prefix}-MFS-model.fits', '{current.prefix}-model.fits')
+          must_exist: true
+        per-band:
+          info: The model image of each band.
+          dtype: List[File]
+          implicit: =IF(EXISTS('{current.prefix}-MFS-model.fits'), GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-model.fits'),
+            GLOB('{current.prefix}-model.fits'))
+          must_exist: true
+      residual:
+        mfs:
+          info: The residual image of all bands together, or of the only band.
+          dtype: File
+          implicit: =IF(EXISTS('{current.prefix}-MFS-residual.fits'), '{current.prefix}-MFS-residual.fits', '{current.prefix}-residual.fits')
+          must_exist: true
+        per-band:
+          info: The residual image of each band.
+          dtype: List[File]
+          implicit: =IF(EXISTS('{current.prefix}-MFS-residual.fits'), GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-residual.fits'),
+            GLOB('{current.prefix}-residual.fits'))
+          must_exist: true
+      summary:
+        file:
+          info: PREFIX-summary.json.
+          dtype: File
+          implicit: '{current.prefix}-summary.json'
+          must_exist: true
+        converged:
+          info: Whether every band converged.
+          dtype: bool
+          required: false
+        iterations:
+          info: Most iterations that a band took.
+          dtype: int
+          required: false
+        noise-level:
+          info: Mean noise level of the bands, in Jy/pixel.
+          dtype: float
+          required: false
+        residual-rms:
+          info: Rms of the MFS residual, in Jy/beam.
+          dtype: float
+          required: false
+        flux:
+          info: Total flux of the MFS model, in Jy.
+          dtype: float
+          required: false
+    management:
+      wranglers:
+        '^figures: (.*)':
+        - PARSE_JSON_OUTPUT_DICT

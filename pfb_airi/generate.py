@@ -1,0 +1,169 @@
+"""Write the cabs and the option reference from the declarations: `python -m pfb_airi.generate ROOT`."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from pfb_airi.commands import COMMANDS, FIGURES, FIGURES_LINE, Command
+from pfb_airi.options.declare import Option, declared, flag
+
+NOTICE = "Generated from pfb_airi/options by `make generate`. Do not edit."
+_DTYPES = {"file": "File", "ms": "MS", "directory": "Directory", "output": "File", "prefix": "File"}
+_IMAGE_NAMES = {"image": "restored"}  # as in cult-cargo's WSClean cab
+
+
+def _schema(command: Command, name: str, option: Option) -> dict[str, Any]:
+    dtype = _DTYPES.get(option.kind, option.kind)
+    if (command.name, name) == ("simulate", "ms"):
+        dtype = "MS"
+    schema: dict[str, Any] = {
+        "info": option.help,
+        "dtype": option.cab_type or (f"List[{dtype}]" if option.many else dtype),
+    }
+    if option.required:
+        schema["required"] = True
+    elif option.default is not None and option.may_be_file:
+        schema["info"] += f" Default: {option.default}."
+    elif option.default is not None:
+        schema["default"] = option.default
+    if option.choices:
+        schema["choices"] = list(option.choices)
+    if option.cab_name:
+        schema["nom_de_guerre"] = flag(name)[2:]
+    if option.cab_type:
+        schema["policies"] = {"repeat": ","}
+    if option.kind == "prefix":
+        # No file has this name; its type makes a container mount the folder that it points into.
+        access = "access_parent" if name == "initial_model" or command.name == "degrid" else "write_parent"
+        schema |= {"must_exist": False, "skip_freshness_checks": True, "path_policies": {access: True}}
+    elif option.kind == "output":
+        schema |= {"must_exist": option.required, "path_policies": {"write_parent": True}}
+    elif (command.name, name) == ("degrid", "ms"):
+        schema["writable"] = True
+    elif (command.name, name) == ("flux", "image"):  # its noise and its table are beside it
+        schema["path_policies"] = {"write_parent": True}
+    return schema
+
+
+def _products(command: Command) -> dict[str, Any]:
+    outputs: dict[str, Any] = {}
+    for kind in command.images:
+        single, mfs, bands = (
+            f"'{{current.prefix}}-{tag}{kind}.fits'" for tag in ("", "MFS-", "[0-9][0-9][0-9][0-9]-")
+        )
+        outputs[_IMAGE_NAMES.get(kind, kind)] = {
+            "mfs": {
+                "info": f"The {_IMAGE_NAMES.get(kind, kind)} image of all bands together, or of the only band.",
+                "dtype": "File",
+                "implicit": f"=IF(EXISTS({mfs}), {mfs}, {single})",
+                "must_exist": True,
+            },
+            "per-band": {
+                "info": f"The {_IMAGE_NAMES.get(kind, kind)} image of each band.",
+                "dtype": "List[File]",
+                "implicit": f"=IF(EXISTS({mfs}), GLOB({bands}), GLOB({single}))",
+                "must_exist": True,
+            },
+        }
+    for ending in command.files:
+        file = {
+            "info": f"PREFIX-{ending}.",
+            "dtype": "File",
+            "implicit": f"{{current.prefix}}-{ending}",
+            "must_exist": True,
+        }
+        outputs |= (
+            {"summary": {"file": file}} if ending.endswith(".json") else {ending.partition(".")[0]: file}
+        )
+    for key in command.figures:
+        outputs["summary"][flag(key)[2:]] = {
+            "info": FIGURES[key][1],
+            "dtype": FIGURES[key][0],
+            "required": False,
+        }
+    return outputs
+
+
+def cab(command: Command) -> dict[str, Any]:
+    inputs: dict[str, Any] = {}
+    outputs: dict[str, Any] = {}
+    for name, option in declared(command.options).items():
+        label = option.cab_name or flag(name)[2:]
+        (outputs if option.kind == "output" else inputs)[label] = _schema(command, name, option)
+        if option.may_be_file:
+            inputs[f"{label}-file"] = {
+                "info": f"A file for {label}. Given this way, its folder is mounted in a container.",
+                "dtype": "File",
+                "nom_de_guerre": label,
+                "path_policies": {"access_parent": True},
+            }
+    definition: dict[str, Any] = {
+        "info": command.help,
+        "command": f"pfb-airi {command.name}",
+        "policies": {
+            "prefix": "--",
+            "explicit_true": "true",
+            "explicit_false": "false",
+            "repeat": "repeat",
+            "skip_implicits": True,
+        },
+        "inputs": inputs,
+        "outputs": outputs | _products(command),
+    }
+    if command.figures:
+        definition["management"] = {"wranglers": {f"^{FIGURES_LINE}(.*)": ["PARSE_JSON_OUTPUT_DICT"]}}
+    return definition
+
+
+def _yaml(content: dict[str, Any]) -> str:
+    return f"# {NOTICE}\n" + yaml.safe_dump(content, sort_keys=False, width=110)
+
+
+def reference() -> str:
+    lines = [
+        f"<!-- {NOTICE} -->",
+        "# Options",
+        "",
+        "In Python, `--max-iterations 50` is `max_iterations=50`. In a cab it is `max-iterations: 50`, unless the table",
+        "gives another name. A boolean is `--plain`, `--plain true` or `--plain false`.",
+    ]
+    for command in COMMANDS:
+        lines += [
+            "",
+            f"## {command.name}",
+            "",
+            command.help,
+            "",
+            "| Option | Type | Default | Meaning |",
+            "|---|---|---|---|",
+        ]
+        for name, option in declared(command.options).items():
+            default = (
+                "required"
+                if option.required
+                else ""
+                if option.default is None
+                else f"`{str(option.default).lower() if option.kind == 'bool' else option.default}`"
+            )
+            label = f"`{flag(name)}`" + (f" (cab: `{option.cab_name}`)" if option.cab_name else "")
+            lines.append(
+                f"| {label} | {', '.join(option.choices) or option.kind} | {default} | {option.help} |"
+            )
+    return "\n".join(lines) + "\n"
+
+
+def generated_files() -> dict[str, str]:
+    """Their content, by path from the repository's root."""
+    files = {
+        f"cabs/{command.name}.yml": _yaml({"cabs": {f"pfb-airi.{command.name}": cab(command)}})
+        for command in COMMANDS
+    }
+    everything = _yaml({"_include": [f"(pfb_airi.cabs){command.name}.yml" for command in COMMANDS]})
+    return files | {"cabs/pfb-airi.yml": everything, "docs/options.md": reference()}
+
+
+if __name__ == "__main__":
+    for relative, text in generated_files().items():
+        Path(sys.argv[1], relative).write_text(text, encoding="utf-8")

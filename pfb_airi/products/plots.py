@@ -1,0 +1,161 @@
+"""Figures for reports. Images are reduced before they are drawn, so their size costs little."""
+
+import base64
+import io
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.colors import AsinhNorm, Normalize
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter
+from scipy import ndimage
+
+from pfb_airi.core import Array
+
+SHOWN_PIXELS = 600
+Window = tuple[slice, slice]
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Linear between the limits, or, with a `knee`, linear below that and logarithmic above."""
+
+    low: float
+    high: float
+    knee: float | None = None
+    colours: str = "inferno"
+
+    def norm(self) -> Normalize:
+        high = max(self.high, self.low + 1e-30)
+        return AsinhNorm(self.knee, self.low, high) if self.knee else Normalize(self.low, high)
+
+
+def reduce(image: Array, factor: int, how: Any) -> Array:
+    """Combine blocks of pixels with a ufunc such as `np.fmax`."""
+    rows, columns = (side // factor for side in image.shape)
+    strips = how.reduce(image[: rows * factor, : columns * factor].reshape(rows, factor, -1), axis=1)
+    return how.reduce(strips.reshape(rows, columns, factor), axis=2)
+
+
+def data_uri(figure: Figure, kind: str) -> str:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format=kind, dpi=100, pil_kwargs={"quality": 80} if kind == "jpeg" else {})
+    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
+
+
+def sky_panel(image: Array, wcs: Any, stretch: Stretch, unit: str, window: Window | None = None) -> str:
+    window = window or (slice(0, image.shape[0]), slice(0, image.shape[1]))
+    image = image[window]
+    factor = min(-(-max(image.shape) // SHOWN_PIXELS), min(image.shape))
+    # Blocks show their peak, or compact sources would fade; noise is sampled, to keep its spread.
+    noise_like = stretch.low == -stretch.high
+    shown = image[::factor, ::factor] if noise_like else reduce(image, factor, np.fmax)
+    figure = Figure(figsize=(6.4, 5.2))
+    axes: Any = figure.add_axes((0.15, 0.1, 0.7, 0.87), projection=wcs)
+    y, x = window[0].start - 0.5, window[1].start - 0.5
+    extent = (x, x + shown.shape[1] * factor, y, y + shown.shape[0] * factor)
+    drawn = axes.imshow(
+        shown,
+        origin="lower",
+        extent=extent,
+        norm=stretch.norm(),
+        cmap=stretch.colours,
+        interpolation="nearest",
+    )
+    for coordinate, label in zip(axes.coords, ("Right ascension", "Declination"), strict=False):
+        coordinate.set_axislabel(label, size=9)
+        coordinate.set_ticklabel(size=8, exclude_overlapping=True)
+    bar = figure.colorbar(
+        drawn,
+        figure.add_axes((0.865, 0.12, 0.02, 0.83)),
+        format=FuncFormatter(lambda value, _: f"{value:.2g}"),
+    )
+    bar.ax.tick_params(labelsize=8)
+    bar.set_label(unit, size=9)
+    return data_uri(figure, "jpeg")
+
+
+def _chart(x_label: str, y_label: str) -> tuple[Figure, Any]:
+    figure = Figure(figsize=(6.4, 4))
+    axes = figure.add_axes((0.13, 0.13, 0.84, 0.83), xlabel=x_label, ylabel=y_label)
+    axes.grid(alpha=0.3)
+    return figure, axes
+
+
+def convergence(histories: list[list[dict[str, float]]]) -> str:
+    figure, axes = _chart("Iteration", "")
+    for number, history in enumerate(histories):
+        for key, label, colour in (
+            ("relative_change", "Relative change", "C0"),
+            ("residual_rms", "Residual rms (Jy/beam)", "C1"),
+        ):
+            points = [(entry["iteration"], max(entry[key], 1e-12)) for entry in history]
+            axes.semilogy(*zip(*points, strict=True), ".-", color=colour, label=None if number else label)
+    axes.legend()
+    return data_uri(figure, "png")
+
+
+def histogram(residual: Array, rms: float) -> str:
+    stride = max(1, max(residual.shape) // 1500)
+    values = residual[::stride, ::stride] / rms
+    counts, edges = np.histogram(
+        values[np.isfinite(values)].clip(-8, 8), 129, (-8.0625, 8.0625), density=True
+    )
+    figure, axes = _chart(f"Residual / {rms:.3g} Jy/beam (clipped at 8)", "Density")
+    axes.stairs(counts, edges, label="Residual")
+    axes.semilogy(edges, np.exp(-(edges**2) / 2) / np.sqrt(2 * np.pi), "--", label="Gaussian")
+    axes.set_ylim(1e-6, max(1, counts.max()))
+    axes.legend()
+    return data_uri(figure, "png")
+
+
+def uv_coverage(density: Array, cell: float) -> str:
+    """`density` is in FFT order, for an image with pixels of `cell` radians."""
+    figure, axes = _chart("u (kilowavelengths)", "v (kilowavelengths)")
+    edge, shown = 0.5e-3 / cell, np.fft.fftshift(density) / density.max()
+    drawn = axes.imshow(
+        np.ma.masked_less(shown, 1e-4),
+        origin="lower",
+        extent=(-edge, edge, -edge, edge),
+        norm="log",
+        vmin=1e-4,
+        vmax=1,
+    )
+    figure.colorbar(drawn, label="Relative weight")
+    return data_uri(figure, "png")
+
+
+def zoom_windows(restored: Array, rms: float) -> dict[str, Window]:
+    """Around the brightest pixel, and around the largest island of emission."""
+
+    def around(y: float, x: float, extent: float) -> Window:
+        side = int(min(max(extent, 48), *restored.shape))
+        top, left = (
+            int(np.clip(middle - side / 2, 0, length - side))
+            for middle, length in zip((y, x), restored.shape, strict=True)
+        )
+        return slice(top, top + side), slice(left, left + side)
+
+    restored = np.nan_to_num(restored)
+    y, x = np.unravel_index(restored.argmax(), restored.shape)
+    windows = {"Brightest source": around(float(y), float(x), 64)}
+    factor = -(-max(restored.shape) // 1500)
+    islands, count = ndimage.label(reduce(restored, factor, np.add) > 4 * rms * factor**2)
+    if count:
+        rows, columns = ndimage.find_objects(islands)[np.bincount(islands.ravel())[1:].argmax()]
+        extent = 1.4 * factor * max(rows.stop - rows.start, columns.stop - columns.start)
+        windows["Most extended source"] = around(
+            factor * (rows.start + rows.stop) / 2, factor * (columns.start + columns.stop) / 2, extent
+        )
+    return windows
+
+
+def comparison(panels: dict[str, tuple[Array, Stretch]], columns: int) -> Figure:
+    """Images side by side, with titles and no axes."""
+    rows = -(-len(panels) // columns)
+    figure = Figure(figsize=(3.6 * columns, 3.85 * rows), layout="constrained")
+    for index, (title, (image, stretch)) in enumerate(panels.items(), 1):
+        axes = figure.add_subplot(rows, columns, index, title=title, xticks=[], yticks=[])
+        axes.imshow(image, origin="lower", norm=stretch.norm(), cmap=stretch.colours)
+    return figure

@@ -1,0 +1,50 @@
+"""The images that `flux` and `spectral-index` measure, with their noise."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+from pfb_airi.core import Beam
+from pfb_airi.io import images
+from pfb_airi.io.fits import Plane
+from pfb_airi.options.science import Measuring
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Measured:
+    """An image, and the one in Jy/beam that shows its noise: itself, or a model's residual, if any."""
+
+    band: int
+    plane: Plane
+    noise: Plane | None
+    resolution: Beam | None  # of the noise
+
+    @staticmethod
+    def of(plane: Plane, band: int) -> "Measured":
+        if plane.per_beam:
+            return Measured(band, plane, plane, plane.beam)
+        for kind in ("residual", "image"):
+            path = plane.path.with_name(plane.path.name.removesuffix("model.fits") + f"{kind}.fits")
+            if path.exists() and (noise := Plane.open(path)).header.get("BMAJ"):
+                return Measured(band, plane, noise, noise.beam)
+        return Measured(band, plane, None, None)
+
+
+def measured_bands(prefix: Path, options: Measuring, with_mfs: bool = False) -> list[Measured]:
+    """The bands of a run that have data."""
+    kind = options.source
+    if kind == "auto":
+        models = images.find_bands(prefix, "model", required=False)
+        # A CLEAN model is not meant to be read on its own.
+        kind = (
+            "model"
+            if models and (models[0].ours or not images.find_bands(prefix, "image", required=False))
+            else "image"
+        )
+    planes = dict(enumerate(images.find_bands(prefix, kind)))
+    if with_mfs and len(planes) > 1 and (combined := images.find_combined(prefix, kind)):
+        planes[images.MFS] = combined
+    log.info("measuring the %s images of %s", "restored" if kind == "image" else kind, prefix.name)
+    return [Measured.of(plane, band) for band, plane in planes.items() if not plane.empty]

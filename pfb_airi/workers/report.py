@@ -1,0 +1,183 @@
+"""`report`: one self-contained HTML page on one run or several."""
+
+import json
+import logging
+import math
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jinja2 import Template
+
+from pfb_airi.core import ARCSEC, Array
+from pfb_airi.errors import InputError
+from pfb_airi.io import images
+from pfb_airi.io.atomic import staged
+from pfb_airi.io.fits import Plane
+from pfb_airi.io.stores import GridStore
+from pfb_airi.operators.noise import robust_rms
+from pfb_airi.options.science import ReportOptions
+from pfb_airi.products import plots
+from pfb_airi.products.plots import Stretch, Window
+from pfb_airi.version import VERSION
+
+log = logging.getLogger(__name__)
+MOST_RUNS = 6  # which keeps the page under 10 MB
+IMAGES = {"image": "Restored", "model": "Model", "dirty": "Dirty", "residual": "Residual"}
+MAPS = {
+    "alpha": ("Spectral index", "alpha"),
+    "alpha-error": ("Error of the spectral index", "error"),
+    "uncertainty": ("Model uncertainty", "|universal - shelf| / sigma"),
+    "std": ("Standard deviation over denoisers", "Jy/pixel"),
+    "image-pb": ("Restored, corrected for the primary beam", "Jy/beam"),
+}
+
+
+def _json(path: Path) -> dict[str, Any]:
+    try:
+        return json.loads(path.read_text(encoding="utf-8")) if path.exists() else {}
+    except ValueError as error:
+        raise InputError(f"cannot read {path}: {error}") from error
+
+
+class _Run:
+    def __init__(self, prefix: Path) -> None:
+        self.prefix, self.summary = prefix, _json(images.after(prefix, "summary.json"))
+        self.planes = {
+            kind: plane for kind in (*IMAGES, *MAPS) if (plane := images.find_combined(prefix, kind))
+        }
+        if not self.planes.keys() & IMAGES:
+            raise InputError(f"found no image such as {images.after(prefix, 'image.fits')}")
+        self.first, self.store = next(iter(self.planes.values())), None
+        with suppress(InputError):  # the store may have been moved, deleted or made anew
+            store = GridStore.open(Path(self.summary.get("options", {}).get("grid", "")))
+            self.store = store if store.fingerprint == self.first.header.get("GRIDID") else None
+        self.rms = robust_rms(self.planes.get("residual", self.first).read()) or 1e-12
+
+    def from_store(self, name: str) -> Array:
+        assert self.store
+        return np.sum(
+            [
+                self.store.image(i, name)
+                * np.float32(band.mfs_weight / sum(b.mfs_weight for b in self.store.bands))
+                for i, band in enumerate(self.store.bands)
+                if band.samples
+            ],
+            axis=0,
+        )
+
+    def read(self, kind: str) -> Array | None:
+        if kind in self.planes:
+            return self.planes[kind].read()
+        return self.from_store(kind) if kind == "dirty" and self.store else None
+
+    def facts(self) -> dict[str, Any]:
+        header, summary = self.planes.get("image", self.first).header, self.summary
+        agreement = (
+            _json(images.after(self.prefix, "uncertainty.json")) if "uncertainty" in self.planes else {}
+        )
+        return {
+            "Imager": summary.get("algorithm", header.get("ORIGIN")),
+            "Target": " with ".join(filter(None, (header.get("OBJECT"), header.get("TELESCOP")))),
+            "Pixels": f"{header['NAXIS1']} x {header['NAXIS2']} of {abs(header.get('CDELT2', 0)) * 3600:.4g} arcsec",
+            "Frequency": f"{self.first.frequency / 1e6:.6g} MHz",
+            "Beam": header.get("BMAJ")
+            and f"{math.radians(header['BMAJ']) / ARCSEC:.3g} x {math.radians(header['BMIN']) / ARCSEC:.3g} arcsec",
+            "Residual noise": "residual" in self.planes and f"{self.rms:.3g} Jy/beam",
+            "Model flux": "model" in self.planes
+            and f"{np.nansum(self.planes['model'].read(), dtype=float):.5g} Jy",
+            "Stopped": summary and f"{summary['status']}, {summary['iterations']} iterations",
+            "Noise level": summary and f"{summary['noise_level']:.3g} Jy/pixel",
+            "Denoiser": summary.get("denoiser"),
+            "Denoisers agree within the noise level": agreement
+            and f"{agreement['percent_within_noise']:.2f}% of pixels",
+            "Timings": ", ".join(
+                f"{step} {seconds:.1f} s" for step, seconds in summary.get("timings", {}).items()
+            ),
+        }
+
+
+def _stretch(kind: str, image: Array, run: _Run) -> Stretch:
+    peak = float(np.fmax.reduce(image, axis=None, initial=run.rms / 100))
+    if kind == "residual":
+        return Stretch(-5 * run.rms, 5 * run.rms, colours="RdBu_r")
+    if kind == "alpha":
+        values = image[np.isfinite(image)]
+        low, high = np.percentile(values, [2, 98]) if values.size else (0, 2)
+        return Stretch(low - 0.05, high + 0.05, colours="viridis")
+    if kind in ("alpha-error", "uncertainty"):
+        return Stretch(0, 0.5 if kind == "alpha-error" else 2, colours="viridis")
+    if kind in ("model", "std"):
+        return Stretch(
+            0,
+            peak,
+            max(run.summary.get("noise_level", run.rms / 10) / (2 if kind == "model" else 10), peak * 1e-6),
+        )
+    noise = max(robust_rms(image) if kind == "dirty" else run.rms, peak * 1e-6)
+    return Stretch(-2 * noise, max(peak, 3 * noise), 3 * noise)
+
+
+def _same_place(window: Window, source: Plane, target: Plane) -> Window | None:
+    """The window on another run's pixel grid."""
+    corners = source.wcs.pixel_to_world([window[1].start, window[1].stop], [window[0].start, window[0].stop])
+    x, y = (
+        np.sort(np.nan_to_num(values).round().clip(0, target.header[f"NAXIS{axis}"])).astype(int)
+        for axis, values in enumerate(target.wcs.world_to_pixel(corners), 1)
+    )
+    return (slice(*y), slice(*x)) if y[1] > y[0] and x[1] > x[0] else None
+
+
+def _sections(runs: list[_Run]) -> dict[str, dict[str, list[str | None]]]:
+    sections: dict[str, dict[str, list[str | None]]] = {
+        name: defaultdict(lambda: [None] * len(runs)) for name in ("Images", "Zooms", "Diagnostics", "Maps")
+    }
+    windows, stretches = plots.zoom_windows(runs[0].first.read(), runs[0].rms), dict[str, Stretch]()
+    for column, run in enumerate(runs):
+        for kind in (*IMAGES, *MAPS):
+            if (image := run.read(kind)) is None:
+                continue
+            plane = run.planes.get(kind, run.first)
+            title, unit = MAPS.get(kind) or (IMAGES[kind], "Jy/pixel" if kind == "model" else "Jy/beam")
+            wcs, stretch = (
+                plane.wcs,
+                stretches.get(kind) or stretches.setdefault(kind, _stretch(kind, image, run)),
+            )
+            sections["Maps" if kind in MAPS else "Images"][title][column] = plots.sky_panel(
+                image, wcs, stretch, unit
+            )
+            for name, window in windows.items() if kind in ("image", "model") else ():
+                if place := _same_place(window, runs[0].first, plane):
+                    sections["Zooms"][f"{name}, {title.lower()}"][column] = plots.sky_panel(
+                        image, wcs, stretch, unit, place
+                    )
+            if kind == "residual":
+                sections["Diagnostics"]["Residual histogram"][column] = plots.histogram(image, run.rms)
+        if histories := [band["history"] for band in run.summary.get("bands", []) if band.get("history")]:
+            sections["Diagnostics"]["Convergence, at each major cycle"][column] = plots.convergence(histories)
+        if run.store:
+            sections["Diagnostics"]["uv coverage"][column] = plots.uv_coverage(
+                run.from_store("signal_density"), run.store.geometry.cell
+            )
+    return {name: rows for name, rows in sections.items() if rows}
+
+
+def run(options: ReportOptions) -> dict[str, Any]:
+    output = options.output or images.after(options.prefix[0], "report.html")
+    if output.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"--output {output}: the name must end in .html")
+    if len(options.prefix) > MOST_RUNS:
+        raise InputError(f"a report compares at most {MOST_RUNS} runs")
+    runs = [_Run(prefix) for prefix in options.prefix]
+    names = [prefix.name for prefix in options.prefix]
+    if len(set(names)) < len(names):
+        names = [f"{prefix.parent.name}/{prefix.name}" for prefix in options.prefix]
+    columns = [item.facts() for item in runs]
+    facts = {label: values for label in columns[0] if any(values := [column[label] for column in columns])}
+    template = Template(Path(__file__).with_suffix(".html").read_text(encoding="utf-8"), autoescape=True)
+    page = template.render(names=names, facts=facts, sections=_sections(runs), version=VERSION)
+    with staged() as stage:
+        stage(output).write_text(page, encoding="utf-8")
+    log.info("wrote %s", output)
+    return {"output": str(output)}

@@ -1,0 +1,87 @@
+"""Real dask processes on loopback give the serial result, also when a worker dies."""
+
+import json
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from conftest import read
+from distributed import Client
+
+from pfb_airi.cluster import connect
+
+DASK = str(Path(sys.executable).with_name("dask"))
+LOOPBACK = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    record = tmp_path / "scheduler.json"
+    commands = [["scheduler", "--port", "0"]] + [["worker", "--nthreads", "1", "--no-nanny"]] * 2
+    processes = [
+        subprocess.Popen([DASK, *words, *LOOPBACK, "--scheduler-file", record], stderr=subprocess.DEVNULL)
+        for words in commands
+    ]
+    try:
+        with Client(scheduler_file=str(record), timeout=120, set_as_default=False) as client:
+            client.wait_for_workers(2, timeout=120)
+            yield json.loads(record.read_text())["address"], client, processes[1:]
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+def is_running(task):
+    def check(dask_worker):
+        return any(
+            task in repr(state.run_spec.args[0]) or task in repr(getattr(state.run_spec.args[0], "func", ""))
+            for state in dask_worker.state.tasks.values()
+            if state.run_spec
+        )
+
+    return check
+
+
+@pytest.mark.parametrize(("bands", "task"), [(1, "_normal"), (4, "solve_band")])
+def test_results_survive_the_death_of_a_worker(imager, clean_ms, cluster, bands, task):
+    address, client, workers = cluster
+    options = {
+        "bands": bands,
+        "algorithm": "usara",
+        "plain": bands == 1,
+        "tolerance": 0,
+        "max_iterations": 30 if bands == 1 else 200,
+    }
+    serial, tag = imager.image(clean_ms, **options), "MFS-" if bands > 1 else ""
+    with ThreadPoolExecutor(1) as background:
+        running = background.submit(imager.image, clean_ms, scheduler=address, **options)
+        while not running.done() and not all(client.run(is_running(task)).values()):
+            time.sleep(0.002)
+        assert not running.done(), running.exception()
+        workers[0].kill()
+        shared = running.result(200)
+    for kind in ("dirty", "model", "residual"):
+        np.testing.assert_allclose(read(shared, tag + kind), read(serial, tag + kind), atol=1e-4)
+
+
+def test_local_workers_run_airi(imager, clean_ms):
+    serial, parallel = (imager.image(clean_ms, bands=2, workers=workers) for workers in (None, 2))
+    np.testing.assert_allclose(read(parallel, "MFS-image"), read(serial, "MFS-image"), atol=1e-4)
+
+
+def test_a_local_cluster_listens_on_loopback_only():
+    import psutil
+
+    with connect(1, workers=1):
+        family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+        sockets = [
+            item
+            for process in family
+            for item in (getattr(process, "net_connections", None) or process.connections)()
+        ]
+    assert {item.laddr.ip for item in sockets if item.status == "LISTEN"} == {"127.0.0.1"}

@@ -1,0 +1,153 @@
+"""The measurement operator and the weights, against direct sums and WSClean."""
+
+import numpy as np
+import pytest
+import torch
+from astropy.wcs import WCS
+from conftest import (
+    ARCSEC,
+    CELL,
+    SIZE,
+    C,
+    cosines,
+    direct_sum,
+    header,
+    needs_wsclean,
+    observe,
+    peak,
+    read,
+    wsclean,
+)
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pfb_airi.core import Beam, Geometry, Visibilities
+from pfb_airi.io import stores
+from pfb_airi.operators.convolution import psf_convolution
+from pfb_airi.operators.gridder import Gridder
+from pfb_airi.products.beams import fit_beam
+
+
+def fourier_matrix(uvw, frequency, geometry):
+    pixels = [
+        ((geometry.width // 2 - x) * geometry.cell, (y - geometry.height // 2) * geometry.cell, 1)
+        for y, x in np.ndindex(geometry.shape)
+    ]
+    return np.stack([direct_sum(uvw, frequency, [pixel]).ravel() for pixel in pixels], axis=1)
+
+
+@given(
+    width=st.integers(16, 25),
+    height=st.integers(16, 25),
+    degrees=st.sampled_from([1e-9, 1e-3, 1.0]),
+    seed=st.integers(0, 99),
+)
+def test_gridder_is_the_direct_sum(width, height, degrees, seed):
+    rng, geometry = np.random.default_rng(seed), Geometry(width, height, np.radians(degrees))
+    uvw, frequency = rng.uniform(-0.1, 0.1, (30, 3)) / geometry.cell, np.array([0.9e9, 1e9])
+    samples = Visibilities(uvw, frequency, rng.uniform(0.5, 2, (30, 2)).astype(np.float32))
+    matrix, gridder = fourier_matrix(uvw, frequency, geometry), Gridder(geometry, 1e-7)
+    image, data = rng.random(geometry.shape), rng.standard_normal((30, 2, 2)) @ [1, 1j]
+    np.testing.assert_allclose(gridder.predict(image, samples).ravel(), matrix @ image.ravel(), atol=1e-4)
+    np.testing.assert_allclose(
+        gridder.adjoint(data, samples).ravel(),
+        (matrix.conj().T @ (samples.weight * data).ravel()).real,
+        atol=1e-4,
+    )
+
+
+def test_doubled_psf_is_the_hessian_of_a_narrow_field():
+    window, geometry = observe(), Geometry(24, 20, CELL)
+    samples = Visibilities(
+        window["UVW"] * [1, 1, 0], window.frequency, np.ones((len(window["UVW"]), 4), np.float32) / 4000
+    )
+    psf = Gridder(Geometry(48, 40, CELL)).adjoint(np.ones(samples.weight.shape), samples)
+    image = np.random.default_rng(0).random(geometry.shape, np.float32)
+    convolution = psf_convolution(torch.from_numpy(psf), geometry.shape, np.inf, 1, 1)
+    np.testing.assert_allclose(
+        convolution(torch.from_numpy(image)), Gridder(geometry).normal(image, samples), atol=1e-3
+    )
+
+
+@pytest.mark.parametrize("weight", ["natural", "briggs", "uniform"])
+def test_norm_and_noise_level_match_the_dense_operator(imager, weight):
+    window = observe(channels=1, times=8)
+    prefix = imager.grid(window, {"measure_noise": False}, size=32, scale="12arcsec", weight=weight)
+    path = prefix.with_suffix(".grid")
+    imaging = stores.read_weights(path, stores.band_rows(path, 0, 10**9)[0]).weight.ravel().astype(float)
+    matrix = fourier_matrix(window["UVW"], window.frequency, Geometry(32, 32, 12 * ARCSEC))
+    # Weights of 1 for each real part of two hands make the complex variance of their mean 1.
+    norm, second = (
+        np.linalg.eigvalsh(((matrix.conj().T * w) @ matrix).real)[-1] for w in (imaging, imaging**2)
+    )
+    band = imager.gridded["bands"][0]
+    assert band["operator_norm"] == pytest.approx(norm, rel=0.12)
+    assert band["noise_level"] == pytest.approx(np.sqrt(second / 2) / norm, rel=0.12)
+
+
+@pytest.mark.parametrize("options", [{"weight": "natural"}, {"weight": "uniform"}, {"taper": "60arcsec"}])
+def test_thermal_noise_is_that_of_the_dirty_image(imager, options):
+    dirty = imager.dirty(observe(sources=[], times=60), size=256, **options)
+    assert dirty.std() == pytest.approx(imager.gridded["bands"][0]["image_noise"], rel=0.08)
+
+
+@needs_wsclean
+@pytest.mark.parametrize("weight", ["natural", "briggs 0", "briggs -1", "uniform"])
+def test_wide_field_agrees_with_wsclean(imager, weight):
+    cell = np.radians(0.1)
+    ms = imager.ms(observe([((64 - 110) * cell, (20 - 48) * cell, 1.0)], extent=20.0))
+    ours, theirs = imager.grid(ms, size="128x96", scale="0.1deg", weight=weight), imager.name()
+    wsclean(
+        "-size", 128, 96, "-scale", "0.1deg", "-weight", *weight.split(), "-make-psf", "-name", theirs, ms
+    )
+    for kind in ("dirty", "psf"):
+        np.testing.assert_allclose(read(ours, kind), read(theirs, kind), atol=5e-5)
+    assert peak(read(ours, "dirty")) == (110, 20)
+    first, second = (
+        WCS(header(prefix, "dirty"), fix=False).celestial.pixel_to_world(110, 20) for prefix in (ours, theirs)
+    )
+    assert first.separation(second).arcsec < 1e-3
+
+
+@needs_wsclean
+def test_taper_and_uv_range_agree_with_wsclean(imager, clean_ms):
+    ours, theirs = imager.grid(clean_ms, taper="40arcsec", min_uv="400m", max_uv="5klambda"), imager.name()
+    wsclean(
+        "-size",
+        SIZE,
+        SIZE,
+        "-scale",
+        "8asec",
+        "-weight",
+        "natural",
+        "-taper-gaussian",
+        "40asec",
+        "-minuvw-m",
+        0,
+        "-minuv-l",
+        400 * 1.015e9 / C,
+        "-maxuv-l",
+        5000,
+        "-name",
+        theirs,
+        clean_ms,
+    )
+    np.testing.assert_allclose(read(ours, "dirty"), read(theirs, "dirty"), atol=0.03)
+
+
+def test_uv_range_in_metres_keeps_just_those_baselines(imager):
+    window = observe(cosines([(40, 22, 1.0)]))
+    length = np.hypot(*window["UVW"][:, :2].T)
+    expected = imager.dirty(window.rows((length >= 400) & (length <= 1500)))
+    np.testing.assert_allclose(imager.dirty(window, min_uv="400m", max_uv="1.5km"), expected, atol=2e-5)
+
+
+@given(major=st.floats(3, 20), ratio=st.floats(0.3, 0.8), degrees=st.floats(-85, 85))
+def test_beam_fit_recovers_a_gaussian(major, ratio, degrees):
+    north, west = np.mgrid[-64:64, -64:64]
+    sin, cos = np.sin(np.radians(degrees)), np.cos(np.radians(degrees))
+    minor = max(2, major * ratio)
+    psf = 0.5 ** (4 * (((north * cos - west * sin) / major) ** 2 + ((west * cos + north * sin) / minor) ** 2))
+    assert vars(fit_beam(psf, 1.0)) == pytest.approx(
+        vars(Beam(major, minor, np.radians(degrees))), rel=0.02, abs=0.01
+    )

@@ -1,0 +1,64 @@
+"""Public Measurement Sets, where they are present beside the checkout."""
+
+import numpy as np
+import pytest
+from conftest import needs_wsclean, peak, read, wsclean
+
+from pfb_airi.errors import InputError
+
+# Size, scale, selection, and the peak of WSClean's naturally weighted dirty image with its place.
+SETS = {
+    "askap-vela-2020": (1024, "5asec", {}, 1.5205, (512, 512)),
+    "vla-sgra-b1950": (256, "3asec", {}, 10.750, (118, 129)),
+    "alma-hd142527-b9": (256, "0.04asec", {}, 0.33281, (129, 147)),
+    "alma-antennae-mosaic": (256, "0.2asec", {"field": 11}, 0.93133, (124, 136)),
+    "vlba-m87-mojave": (256, "0.15masec", {}, 1.5261, (128, 128)),
+    "wsrt-3c343": (256, "15asec", {}, 2.9087, (128, 128)),
+    "eht-m87-release": (128, "0.002masec", {}, 0.32170, (52, 40)),
+    "lofar-hba": (256, "5asec", {"column": "DATA"}, 1.3290e-4, (3, 186)),
+    "vla-ragged-spw": (128, "5asec", {}, 0.077902, (109, 2)),
+    "askap-emu-3rows": (128, "5asec", {}, 0.20036, None),
+}
+
+
+@needs_wsclean
+@pytest.mark.parametrize("name", SETS)
+def test_dirty_image_is_wscleans_given_the_same_weights(imager, real_ms, name):
+    import shutil
+
+    from casacore import tables
+
+    size, scale, selection, top, place = SETS[name]
+    ms, theirs = shutil.copytree(real_ms(name), imager.folder / "copy.ms"), imager.name()
+    with tables.table(str(ms), readonly=False, ack=False) as table:
+        # WSClean gives Stokes I the smaller of the hands' weights; we add their variances.
+        column = "WEIGHT_SPECTRUM" if "WEIGHT_SPECTRUM" in table.colnames() else "WEIGHT"
+        weights = table.getcol(column)
+        table.putcol(
+            column, np.broadcast_to(np.minimum(weights[..., :1], weights[..., -1:]), weights.shape).copy()
+        )
+    ours = imager.dirty(
+        ms, selection | {"measure_noise": False, "weight_column": column}, size=size, scale=scale
+    )
+    assert ours.max() == pytest.approx(top, rel=2e-4) and place in (None, peak(ours))
+    if not name.startswith("eht"):  # too small a field for WSClean's gridder
+        extra = ["-field", selection.get("field", "all"), "-data-column", "DATA"]
+        wsclean("-size", size, size, "-scale", scale, "-weight", "natural", *extra, "-name", theirs, ms)
+        np.testing.assert_allclose(ours, read(theirs, "dirty"), atol=1e-4 * top)
+
+
+@pytest.mark.parametrize("name", SETS)
+def test_every_set_images(imager, real_ms, name):
+    size, scale, selection, *_ = SETS[name]
+    prefix = imager.image(real_ms(name), size=min(size, 256), scale=scale, max_iterations=600, **selection)
+    image, dirty = read(prefix, "image"), read(prefix, "dirty")
+    assert np.isfinite(image).all() and read(prefix, "residual").std() < 1.01 * dirty.std()
+    assert 0.5 * dirty.max() < image.max() < 3 * dirty.max()
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("meerkat-allflagged", "flagged"), ("alma-antennae-mosaic", "several fields")]
+)
+def test_refusals(imager, real_ms, name, cause):
+    with pytest.raises(InputError, match=cause):
+        imager.image(real_ms(name))
