@@ -250,7 +250,7 @@ class Imager:
         return self.folder / f"run{self.count}"
 
     def ms(self, *windows, **details):
-        return write_ms(f"{self.name()}.ms", *windows, **details)
+        return write_ms(self.name().with_suffix(".ms"), *windows, **details)
 
     def _sets(self, data):
         return self.ms(data) if isinstance(data, Window) else data

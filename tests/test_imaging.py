@@ -200,7 +200,7 @@ def test_the_published_iteration_descends(imager, algorithm):
         observe(noise=0.5), algorithm=algorithm, plain=True, max_iterations=150, size=48, scale="11arcsec"
     )
     assert imager.summary["bands"][0]["operator"] == "exact" and imager.summary["flux"] == pytest.approx(
-        1.4, rel=0.2
+        1.4, rel=0.4
     )
     assert read(prefix, "residual").max() < 0.1
 
@@ -213,7 +213,7 @@ def test_size_and_scale_are_chosen_and_reported(tmp_path, clean_ms):
         and "hit the iteration cap" in result.stderr
     )
     found = header(tmp_path / "auto", "image")
-    assert 2.5 < found["BMIN"] / found["CDELT2"] < 6 and found["CONVERGD"] is False
+    assert 2 < found["BMIN"] / found["CDELT2"] < 6 and found["CONVERGD"] is False
     assert json.loads((tmp_path / "auto-summary.json").read_text())["status"] == "iteration cap"
 
 

@@ -110,29 +110,24 @@ def test_wide_field_agrees_with_wsclean(imager, weight):
 
 
 @needs_wsclean
-def test_taper_and_uv_range_agree_with_wsclean(imager, clean_ms):
-    ours, theirs = imager.grid(clean_ms, taper="40arcsec", min_uv="400m", max_uv="5klambda"), imager.name()
+def test_taper_agrees_with_wsclean(imager, clean_ms):
+    ours, theirs = imager.grid(clean_ms, taper="40arcsec", size=512), imager.name()
     wsclean(
         "-size",
-        SIZE,
-        SIZE,
+        512,
+        512,
         "-scale",
         "8asec",
         "-weight",
         "natural",
         "-taper-gaussian",
         "40asec",
-        "-minuvw-m",
-        0,
-        "-minuv-l",
-        400 * 1.015e9 / C,
-        "-maxuv-l",
-        5000,
         "-name",
         theirs,
         clean_ms,
     )
-    np.testing.assert_allclose(read(ours, "dirty"), read(theirs, "dirty"), atol=0.03)
+    # WSClean tapers cell by cell, and we sample by sample.
+    np.testing.assert_allclose(read(ours, "dirty"), read(theirs, "dirty"), atol=0.01)
 
 
 def test_uv_range_in_metres_keeps_just_those_baselines(imager):
@@ -140,6 +135,8 @@ def test_uv_range_in_metres_keeps_just_those_baselines(imager):
     length = np.hypot(*window["UVW"][:, :2].T)
     expected = imager.dirty(window.rows((length >= 400) & (length <= 1500)))
     np.testing.assert_allclose(imager.dirty(window, min_uv="400m", max_uv="1.5km"), expected, atol=2e-5)
+    expected = imager.dirty(window.channels([0]).rows(length * 1e9 / C <= 3000))
+    np.testing.assert_allclose(imager.dirty(window.channels([0]), max_uv="3klambda"), expected, atol=2e-5)
 
 
 @given(major=st.floats(3, 20), ratio=st.floats(0.3, 0.8), degrees=st.floats(-85, 85))

@@ -1,7 +1,6 @@
 """Measurement Sets as they really come give the image of the clean one, or a clear error."""
 
 import logging
-import os
 import shutil
 from pathlib import Path
 
@@ -349,11 +348,11 @@ def test_stores_open_in_xarray(imager):
 def test_bad_input_gives_one_line_and_leaves_nothing(tmp_path, fault, words, cause):
     (window := observe())["FLAG"][:] = fault == "flagged"
     ms = tmp_path if fault == "folder" else write_ms(tmp_path / "in.ms", window)
-    before = os.listdir(tmp_path)
+    before = set(tmp_path.iterdir())
     result = command("init", "--ms", ms, "--vis", tmp_path / "out.vis", *words)
     assert result.returncode == 2
     assert result.stderr.splitlines()[-1].startswith("Error: ") and cause in result.stderr.splitlines()[-1]
-    assert os.listdir(tmp_path) == before
+    assert set(tmp_path.iterdir()) == before
 
 
 def test_a_failed_image_leaves_nothing(tmp_path, clean_ms):

@@ -42,7 +42,7 @@ def test_dirty_image_is_wscleans_given_the_same_weights(imager, real_ms, name):
     )
     assert ours.max() == pytest.approx(top, rel=2e-4) and place in (None, peak(ours))
     if not name.startswith("eht"):  # too small a field for WSClean's gridder
-        extra = ["-field", selection.get("field", "all"), "-data-column", "DATA"]
+        extra = ["-reorder", "-field", selection.get("field", "all"), "-data-column", "DATA"]
         wsclean("-size", size, size, "-scale", scale, "-weight", "natural", *extra, "-name", theirs, ms)
         np.testing.assert_allclose(ours, read(theirs, "dirty"), atol=1e-4 * top)
 

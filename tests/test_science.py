@@ -204,7 +204,10 @@ def test_uncertainty_is_the_difference_of_two_runs(imager):
     )
     np.testing.assert_allclose(read(prefix, "std"), np.std(models, axis=0, ddof=1), atol=1e-6)
     assert result["percent_within_noise"] == pytest.approx(100 * np.mean(difference < 1))
-    assert result["bands"][0]["percent_within_noise_in_emission"] < result["percent_within_noise"]
+    emission = np.maximum(models[0], shelf) > sigma
+    assert result["bands"][0]["percent_within_noise_in_emission"] == pytest.approx(
+        100 * np.mean(difference[emission] < 1)
+    )
     assert np.array_equal(read(prefix, "model"), shelf) and not list(imager.folder.glob("*checkpoint*"))
 
 

@@ -15,7 +15,7 @@ from conftest import ROOT, command, cosines, needs_wsclean, observe, read, write
 import pfb_airi
 from pfb_airi.generate import generated_files
 
-NATIVE = ["-b", "native"]
+NATIVE = ["--native"]
 
 
 def stimela(folder, *words):
@@ -47,7 +47,7 @@ def test_generated_files_are_up_to_date():
 
 
 def test_documentation(tmp_path):
-    text = stimela(tmp_path, "doc", "pfb_airi.cabs::pfb-airi.yml", "pfb-airi.image")
+    text = stimela(tmp_path, "doc", "--all", "pfb_airi.cabs::pfb-airi.yml", "pfb-airi.image")
     assert "restored.mfs" in text and "2.2arcsec" in text
 
 

@@ -1,8 +1,7 @@
 """The visibility and grid stores: single netCDF-4 files, laid out as docs/formats.md says."""
 
+import io
 import json
-import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -75,17 +74,44 @@ def check_replaceable(path: Path, kind: str) -> None:
         raise InputError(f"{path} exists and is not a store of this kind, so it will not be replaced")
 
 
+class _Target(io.FileIO):
+    """A file that keeps a full disk from HDF5, which crashes if it cannot write its own records.
+
+    Writes of arrays fail as usual. Other failures are remembered, to be raised once it has closed.
+    """
+
+    failure: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        view = memoryview(data).cast("B")
+        rest = view
+        try:
+            while rest and not self.failure:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.failure = error
+        if self.failure and len(view) > 2**17:
+            raise self.failure
+        return len(view)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.failure = error
+            return 0
+
+
 @contextmanager
 def writing(path: Path, mode: str) -> Iterator[h5netcdf.File]:
     """Open a store that is being made, in mode "w" or "r+"."""
-    try:
-        with h5py.File(path, mode, locking=False, track_order=True) as raw, h5netcdf.File(raw, mode) as file:
-            yield file
-    except RuntimeError as error:
-        # HDF5 reports a write that fails while closing as text alone.
-        if found := re.search(r"errno = (\d+)", str(error)):
-            raise OSError(int(found[1]), os.strerror(int(found[1])), str(path)) from error
-        raise
+    with _Target(path, "r+" if mode == "r+" else "w+") as target:
+        try:
+            with h5py.File(target, mode, track_order=True) as raw, h5netcdf.File(raw, mode) as file:
+                yield file
+        finally:
+            if target.failure:
+                raise target.failure
 
 
 def describe(file: h5netcdf.File, kind: str, fingerprint: str, description: dict[str, Any]) -> None:

@@ -102,6 +102,7 @@ def beam(text: Any) -> Beam:
 
 def direction(text: Any) -> Direction:
     from astropy.coordinates import Latitude, Longitude
+    from astropy.units import UnitsError
 
     words = str(text).replace(",", " ").split()
     frame = _FRAMES[words.pop(0).lower()] if words and words[0].lower() in _FRAMES else "fk5"
@@ -113,7 +114,7 @@ def direction(text: Any) -> Direction:
             float(Latitude(dec, unit="deg" if ":" in dec else None).radian),
             frame,
         )
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, UnitsError) as error:
         raise ValueError(
             "expected [frame] RA and Dec, such as 20h20m00s,-55d30m00s or 305deg,-55.5deg"
         ) from error

@@ -34,6 +34,7 @@ from pfb_airi.workers.measurement import Measurement
 
 log = logging.getLogger(__name__)
 CHECKPOINT_SECONDS = 300.0
+PIXELS_PER_THREAD = 2**15  # with fewer, threads only wait for each other
 SMALL_IMAGE = 800**2  # pixels up to which a doubled grid costs less than the major cycles that it saves
 _INERT = (
     "prefix",
@@ -172,7 +173,7 @@ def _iterate(solver: Solver, save: Callable[[], None], title: str) -> None:
 @torch.no_grad()
 def solve_band(job: Job, index: int, threads: int) -> Solution:
     started, options, store = time.perf_counter(), job.options, job.store
-    devices.prepare_torch(threads)
+    devices.prepare_torch(min(threads, max(1, store.geometry.pixels // PIXELS_PER_THREAD)))
     chosen, band, dirty = (
         devices.choose_devices(options.device),
         store.bands[index],

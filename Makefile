@@ -1,0 +1,44 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test install generate shelf
+
+demo: install
+	$(BIN)/python examples/demo.py demo
+
+test: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest
+
+install: $(VENV)/installed
+
+$(VENV)/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet -c constraints.txt -e ".[test]"
+	touch $@
+
+# The cabs and docs/options.md, from the declarations in pfb_airi/options.
+generate: install
+	$(BIN)/python -m pfb_airi.generate .
+
+# Retrain the shipped denoisers. An interrupted run resumes.
+SHELF ?= build/shelf
+LEVELS := 2e-5 4e-5 8e-5 6e-4 5e-3
+SEED_2e-5 := 1
+SEED_4e-5 := 2
+SEED_8e-5 := 3
+SEED_6e-4 := 4
+SEED_5e-3 := 5
+
+shelf: $(foreach level,1e-6 $(LEVELS),$(SHELF)/airi-$(level).safetensors)
+	cp $^ $(^:.safetensors=.json) pfb_airi/priors/weights/
+
+$(SHELF)/airi-1e-6.safetensors: | install
+	$(BIN)/pfb-airi train --output $@ --noise-level 1e-6 --steps 44000 --seed 0
+
+$(SHELF)/airi-%.safetensors: $(SHELF)/airi-1e-6.safetensors
+	$(BIN)/pfb-airi train --output $@ --noise-level $* --initial $< --steps 2000 --learning-rate 2e-4 --seed $(SEED_$*)
