@@ -99,7 +99,7 @@ class Problem:
         self.gridding = {"size": size, "scale": scale, "weight": weight}
 
     def wsclean(self, words: str, ms: Path | None = None, name: str = "wsclean") -> Cost:
-        shape = f"-size {self.geometry.width} {self.geometry.height} -scale {self.gridding['scale']} -weight {self.gridding['weight']}"
+        shape = "-size {size} -scale {scale} -weight {weight}".format(**self.gridding).replace("x", " ")
         options = f"-quiet -use-wgridder -j {self.threads} -channels-out {self.bands} {shape} {words}".split()
         return measure(
             "wsclean", *options, "-name", f"{self.stem}-{name}", ms or self.ms, OPENBLAS_NUM_THREADS="1"
@@ -124,9 +124,8 @@ class Problem:
 
     def whole_runs(self, algorithms: list[str], with_peer: bool) -> None:
         print(
-            "\n| Problem | Imager | Wall s | Over WSClean | CPU s | GB | Iterations | SNR | logSNR | Smoothed SNR | Flux |\n"
-            + "|---" * 11
-            + "|"
+            "\n| Problem | Imager | Wall s | Over WSClean | CPU s | GB | Iterations | SNR | logSNR | "
+            "Smoothed SNR | Flux |\n" + "|---" * 11 + "|"
         )
         peer = self.wsclean(CLEAN) if with_peer else Cost(math.nan)
         for name in ["wsclean"] * with_peer + algorithms:
@@ -136,7 +135,8 @@ class Problem:
                 count = json.loads(Path(f"{self.stem}-{name}-summary.json").read_text())["iterations"]
             ratio = cost.seconds / peer.seconds
             print(
-                f"| {self.stem.name} | {name} | {cost.seconds:.1f} | {ratio:.2f} | {cost.cpu:.1f} | {cost.gigabytes:.2f} | {count} | {self.quality(name)} |",
+                f"| {self.stem.name} | {name} | {cost.seconds:.1f} | {ratio:.2f} | {cost.cpu:.1f} | "
+                f"{cost.gigabytes:.2f} | {count} | {self.quality(name)} |",
                 flush=True,
             )
 
@@ -181,10 +181,12 @@ class Problem:
         dirty, predict = self.wsclean("-make-psf", name="dirty"), self.wsclean("-predict", copy, name="airi")
         both = costs["init"].seconds + costs["grid"].seconds
         print(
-            f"\ninit and grid over WSClean's dirty image and PSF ({dirty.seconds:.1f} s): {both / dirty.seconds:.2f}"
+            f"\ninit and grid over WSClean's dirty image and PSF ({dirty.seconds:.1f} s): "
+            f"{both / dirty.seconds:.2f}"
         )
         print(
-            f"degrid over WSClean's predict ({predict.seconds:.1f} s): {costs['degrid'].seconds / predict.seconds:.2f}"
+            f"degrid over WSClean's predict ({predict.seconds:.1f} s): "
+            f"{costs['degrid'].seconds / predict.seconds:.2f}"
         )
 
 
@@ -215,7 +217,8 @@ def scaling(folder: Path, threads: int) -> None:
         summary = json.loads(Path(f"{problem.stem}-airi-summary.json").read_text())
         seconds = " | ".join(f"{summary['timings'][step]:.1f}" for step in ("init", "grid", "airi"))
         print(
-            f"| {label} | {seconds} | {sum(band['exact_products'] for band in summary['bands'])} | {cost.gigabytes:.2f} |",
+            f"| {label} | {seconds} | {sum(band['exact_products'] for band in summary['bands'])} | "
+            f"{cost.gigabytes:.2f} |",
             flush=True,
         )
 

@@ -131,7 +131,8 @@ def main() -> None:
             for name, how in (("mean", np.mean), ("median", np.median), ("worst", np.min))
         )
         print(
-            f"\n{title}, SNR / logSNR in dB: {', '.join(figures)}; lower on {' / '.join(map(str, (gains < 0).sum(axis=0)))} problems."
+            f"\n{title}, SNR / logSNR in dB: {', '.join(figures)}; lower on "
+            f"{' / '.join(map(str, (gains < 0).sum(axis=0)))} problems."
         )
 
 

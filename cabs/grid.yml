@@ -69,7 +69,7 @@ cabs:
           write_parent: true
       dirty:
         mfs:
-          info: The dirty image of all bands together, or of the only band.
+          info: The dirty image of all bands together.
           dtype: File
           implicit: =IF(EXISTS('{current.prefix}-MFS-dirty.fits'), '{current.prefix}-MFS-dirty.fits', '{current.prefix}-dirty.fits')
           must_exist: true
@@ -81,7 +81,7 @@ cabs:
           must_exist: true
       psf:
         mfs:
-          info: The psf image of all bands together, or of the only band.
+          info: The psf image of all bands together.
           dtype: File
           implicit: =IF(EXISTS('{current.prefix}-MFS-psf.fits'), '{current.prefix}-MFS-psf.fits', '{current.prefix}-psf.fits')
           must_exist: true

@@ -208,7 +208,7 @@ cabs:
           write_parent: true
       dirty:
         mfs:
-          info: The dirty image of all bands together, or of the only band.
+          info: The dirty image of all bands together.
           dtype: File
           implicit: =IF(EXISTS('{current.prefix}-MFS-dirty.fits'), '{current.prefix}-MFS-dirty.fits', '{current.prefix}-dirty.fits')
           must_exist: true
@@ -220,7 +220,7 @@ cabs:
           must_exist: true
       psf:
         mfs:
-          info: The psf image of all bands together, or of the only band.
+          info: The psf image of all bands together.
           dtype: File
           implicit: =IF(EXISTS('{current.prefix}-MFS-psf.fits'), '{current.prefix}-MFS-psf.fits', '{current.prefix}-psf.fits')
           must_exist: true
@@ -232,7 +232,7 @@ cabs:
           must_exist: true
       model:
         mfs:
-          info: The model image of all bands together, or of the only band.
+          info: The model image of all bands together.
           dtype: File
           implicit: =IF(EXISTS('{current.prefix}-MFS-model.fits'), '{current.prefix}-MFS-model.fits', '{current.prefix}-model.fits')
           must_exist: true
@@ -244,7 +244,7 @@ cabs:
           must_exist: true
       residual:
         mfs:
-          info: The residual image of all bands together, or of the only band.
+          info: The residual image of all bands together.
           dtype: File
           implicit: =IF(EXISTS('{current.prefix}-MFS-residual.fits'), '{current.prefix}-MFS-residual.fits', '{current.prefix}-residual.fits')
           must_exist: true
@@ -256,7 +256,7 @@ cabs:
           must_exist: true
       restored:
         mfs:
-          info: The restored image of all bands together, or of the only band.
+          info: The restored image of all bands together.
           dtype: File
           implicit: =IF(EXISTS('{current.prefix}-MFS-image.fits'), '{current.prefix}-MFS-image.fits', '{current.prefix}-image.fits')
           must_exist: true

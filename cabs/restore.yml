@@ -48,7 +48,7 @@ cabs:
     outputs:
       restored:
         mfs:
-          info: The restored image of all bands together, or of the only band.
+          info: The restored image of all bands together.
           dtype: File
           implicit: =IF(EXISTS('{current.prefix}-MFS-image.fits'), '{current.prefix}-MFS-image.fits', '{current.prefix}-image.fits')
           must_exist: true

@@ -92,7 +92,7 @@ cabs:
     outputs:
       uncertainty:
         mfs:
-          info: The uncertainty image of all bands together, or of the only band.
+          info: The uncertainty image of all bands together.
           dtype: File
           implicit: =IF(EXISTS('{current.prefix}-MFS-uncertainty.fits'), '{current.prefix}-MFS-uncertainty.fits',
             '{current.prefix}-uncertainty.fits')
@@ -105,7 +105,7 @@ cabs:
           must_exist: true
       mean:
         mfs:
-          info: The mean image of all bands together, or of the only band.
+          info: The mean image of all bands together.
           dtype: File
           implicit: =IF(EXISTS('{current.prefix}-MFS-mean.fits'), '{current.prefix}-MFS-mean.fits', '{current.prefix}-mean.fits')
           must_exist: true
@@ -117,7 +117,7 @@ cabs:
           must_exist: true
       std:
         mfs:
-          info: The std image of all bands together, or of the only band.
+          info: The std image of all bands together.
           dtype: File
           implicit: =IF(EXISTS('{current.prefix}-MFS-std.fits'), '{current.prefix}-MFS-std.fits', '{current.prefix}-std.fits')
           must_exist: true

@@ -68,7 +68,7 @@ cabs:
     outputs:
       model:
         mfs:
-          info: The model image of all bands together, or of the only band.
+          info: The model image of all bands together.
           dtype: File
           implicit: =IF(EXISTS('{current.prefix}-MFS-model.fits'), '{current.prefix}-MFS-model.fits', '{current.prefix}-model.fits')
           must_exist: true
@@ -80,7 +80,7 @@ cabs:
           must_exist: true
       residual:
         mfs:
-          info: The residual image of all bands together, or of the only band.
+          info: The residual image of all bands together.
           dtype: File
           implicit: =IF(EXISTS('{current.prefix}-MFS-residual.fits'), '{current.prefix}-MFS-residual.fits', '{current.prefix}-residual.fits')
           must_exist: true

@@ -125,7 +125,7 @@ class Band:
 class Hessian(Protocol):
     """x -> Re A' diag(weights) A x, from Jy/pixel to Jy/beam."""
 
-    def __call__(self, image: Array) -> Array: ...
+    def __call__(self, image: Array, /) -> Array: ...
 
 
 class Prior(Protocol):
@@ -142,6 +142,7 @@ class Prior(Protocol):
     def state(self) -> dict[str, Tensor]:
         """What a checkpoint must hold for the next round to come out the same."""
 
-    def restore(self, state: dict[str, Tensor]) -> None: ...
+    def restore(self, state: dict[str, Tensor]) -> None:
+        """Go on from a `state`; from an empty one, forget the rounds so far."""
 
     def summary(self) -> dict[str, Any]: ...

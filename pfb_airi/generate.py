@@ -55,7 +55,7 @@ def _products(command: Command) -> dict[str, Any]:
         )
         outputs[_IMAGE_NAMES.get(kind, kind)] = {
             "mfs": {
-                "info": f"The {_IMAGE_NAMES.get(kind, kind)} image of all bands together, or of the only band.",
+                "info": f"The {_IMAGE_NAMES.get(kind, kind)} image of all bands together.",
                 "dtype": "File",
                 "implicit": f"=IF(EXISTS({mfs}), {mfs}, {single})",
                 "must_exist": True,
@@ -126,7 +126,8 @@ def reference() -> str:
         f"<!-- {NOTICE} -->",
         "# Options",
         "",
-        "In Python, `--max-iterations 50` is `max_iterations=50`. In a cab it is `max-iterations: 50`, unless the table",
+        "In Python, `--max-iterations 50` is `max_iterations=50`. In a cab it is `max-iterations: 50`, "
+        "unless the table",
         "gives another name. A boolean is `--plain`, `--plain true` or `--plain false`.",
     ]
     for command in COMMANDS:

@@ -69,9 +69,9 @@ def test_casa_measures_the_flux(imager):
     script = f"""
 from casatasks import importfits, imstat
 fluxes = []
-for kind in ("image", "model"):
+for kind, measure in (("image", "flux"), ("model", "sum")):  # CASA has no flux for Jy/pixel
     importfits("{prefix}-" + kind + ".fits", kind)
-    fluxes.append(float(imstat(kind, box="30,12,50,32")["flux"][0]))
+    fluxes.append(float(imstat(kind, box="30,12,50,32")[measure][0]))
 print(fluxes)
 """
     assert run_python(os.environ["CASA_PYTHON"], script, imager.folder) == pytest.approx([1, 1], rel=0.02)

@@ -7,7 +7,6 @@ from astropy.wcs import WCS
 from conftest import (
     ARCSEC,
     CELL,
-    SIZE,
     C,
     cosines,
     direct_sum,

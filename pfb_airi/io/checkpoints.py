@@ -46,9 +46,8 @@ def load(path: Path, key: str, device: str) -> tuple[dict[str, Tensor], dict[str
                 if (metadata["format_version"], metadata["key"]) != (FORMAT_VERSION, key):
                     log.info("%s is from other inputs or options, so it is not used", path.name)
                     return None
-                return {name: file.get_tensor(name).clone() for name in file.keys()}, json.loads(
-                    metadata["values"]
-                )
+                names = file.keys()
+                return {name: file.get_tensor(name).clone() for name in names}, json.loads(metadata["values"])
     except SafetensorError:
         pass
     raise InputError(f"{path} is not a checkpoint, and will not be replaced: move it away")

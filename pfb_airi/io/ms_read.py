@@ -50,7 +50,7 @@ def _stokes_i(
             for hand in window.hands
         ]
         # A hand's weight is that of its real part, so its complex variance is 2 / weight.
-        weight = (len(variances) ** 2 / 2 / sum(variances)).astype(np.float32)
+        weight = np.asarray(len(variances) ** 2 / 2 / sum(variances), np.float32)
         length = np.sqrt(np.einsum("ij,ij->i", uvw, uvw))
         reasons = {
             "autocorrelations": (columns["ANTENNA1"] == columns["ANTENNA2"])[:, None],
@@ -105,6 +105,7 @@ def read_window(
         *filter(None, [weight_name]),
     ]
     step = max(1, min(2**18, CHUNK_VALUES // (window.shape[0] * window.shape[1])))
+    chosen = f"FIELD_ID == {layout.field} AND DATA_DESC_ID == {window.description_id}"
     try:
         # Grouping gives dask-ms a row of this window to take the cells' shape from.
         (dataset,) = xds_from_table(
@@ -112,7 +113,7 @@ def read_window(
             columns=names,
             group_cols=["DATA_DESC_ID"],
             index_cols=[],
-            taql_where=f"FIELD_ID == {layout.field} AND DATA_DESC_ID == {window.description_id}{layout.scan_filter}",
+            taql_where=chosen + layout.scan_filter,
             table_schema="MS",
             chunks={"row": step},
         )

@@ -74,7 +74,8 @@ class Reading(Selection):
     )
     centre: Direction | None = option(
         "str",
-        "Image centre, such as 20h20m00s,-55d30m00s (J2000 unless B1950 or ICRS comes first). Default: the first set's.",
+        "Image centre, such as 20h20m00s,-55d30m00s (J2000 unless B1950 or ICRS comes first). Default: "
+        "the first set's.",
         parse=parsers.direction,
     )
     stokes_convention: str = option(
@@ -85,7 +86,8 @@ class Reading(Selection):
     )
     measure_noise: bool = option(
         "bool",
-        "Scale the weights to the noise in the data. If false, they are taken as 1 / variance of a real part.",
+        "Scale the weights to the noise in the data. If false, they are taken as 1 / variance of a real "
+        "part.",
         True,
     )
 

@@ -23,7 +23,8 @@ class Measuring(PrimaryBeam):
 class SpectralIndexOptions(Threads, Measuring, Prefix):
     beam: Beam | None = option(
         "str",
-        "Common beam, as 5arcsec or 8arcsec,5arcsec,30deg. Default: a circle as wide as the widest restoring beam.",
+        "Common beam, as 5arcsec or 8arcsec,5arcsec,30deg. Default: a circle as wide as the widest "
+        "restoring beam.",
         parse=parsers.beam,
     )
     use_bands: list[range] | None = option(

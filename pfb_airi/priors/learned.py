@@ -18,13 +18,8 @@ from pfb_airi.priors.shelf import Member, nearest_below
 
 log = logging.getLogger(__name__)
 COMPACT_FACET, PLAIN_FACET = 1408, 512  # a few hundred MB of activations in each case
-import os
-
-QUICK_ROUNDS, SETTLING_ROUNDS, IMPROVEMENT = (
-    float(os.environ.get("QR", 2)),
-    float(os.environ.get("SR", 8)),
-    0.95,
-)
+QUICK_ROUNDS, SETTLING_ROUNDS = 2, 8  # after which the weights of the running mean fall as 1/n and 1/n^3
+IMPROVEMENT = 0.95  # a round that cuts the misfit by more than this factor is not counted
 PEAK_CHANGE = 0.1  # the choice of network is revised when the peak has moved by this much
 
 
@@ -60,7 +55,7 @@ class LearnedPrior:
             if peak > 0 and abs(math.log(peak / max(self.peak, 1e-30))) > PEAK_CHANGE:
                 self.peak = peak
         chosen = nearest_below(self.members, level / max(self.peak, 1e-30))
-        if chosen != self.chosen:
+        if chosen != self.chosen or not self.networks:
             log.info("dynamic range %.3g: denoiser %s", self.peak / level, self.members[chosen].path.name)
             self.chosen, self.networks = chosen, {}
             for device in self.devices:
@@ -135,12 +130,15 @@ class LearnedPrior:
         return self.held(self._padded(image))[0, 0, : image.shape[0], : image.shape[1]]
 
     def state(self) -> dict[str, Tensor]:
-        numbers = torch.tensor([self.peak, self.rounds, self.misfit], dtype=torch.float64)
+        numbers = torch.tensor([self.peak, self.misfit, self.rounds, self.chosen], dtype=torch.float64)
         return {"numbers": numbers} | dict(zip(("guide", "model"), self.seen, strict=False))
 
     def restore(self, state: dict[str, Tensor]) -> None:
-        self.peak, rounds, self.misfit = state["numbers"].tolist() if state else (self.peak, 0, math.inf)
-        self.rounds, self.seen = int(rounds), [state[name] for name in ("guide", "model") if name in state]
+        self.rounds, self.misfit, self.seen = 0, math.inf, []
+        if state:
+            self.peak, self.misfit, rounds, chosen = state["numbers"].tolist()
+            self.rounds, self.chosen, self.networks = int(rounds), int(chosen), {}
+            self.seen = [state[name] for name in ("guide", "model") if name in state]
 
     def summary(self) -> dict[str, Any]:
         member = self.members[self.chosen]

@@ -16,7 +16,7 @@ STRENGTH = 0.04  # the threshold, in noise levels, where it fills all of it
 
 
 def pedestal_threshold(model: Tensor, noise_level: float, hole: float) -> Tensor:
-    """A threshold for each pixel of `model`, [1, 1, H, W]. `hole` is the shortest baseline in cycles per pixel."""
+    """One for each pixel of `model`, [1, 1, H, W]. `hole` is the shortest baseline, in cycles per pixel."""
     filled = F.avg_pool2d((model * (5 / noise_level)).clamp_(max=1), CELL)[0, 0]
     width = max(1 / (math.pi * hole * CELL), 0.5)
     for _ in range(2):

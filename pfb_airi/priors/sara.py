@@ -28,7 +28,11 @@ class SaraPrior:
         # The published threshold goes with a step of 1.98 / L. Under even weights it would let the
         # noise of the dirty image through, so it is kept above that.
         self.strength = 1.0 if plain else max(1 / PUBLISHED_STEP, LOWEST_THRESHOLD * gradient_noise)
-        self.restore({})
+        self.rounds = 0  # at the final noise level
+        self.reweighted = torch.empty(0)  # the model that the weights are from, then sigma
+        self.bounds: list[Tensor] = []
+        self.duals: list[Tensor] = []
+        self.removed = torch.empty(0)  # Psi of the duals
 
     def adapt(self, guide: Tensor, model: Tensor, level: float, boost: float) -> None:
         self.rounds = self.rounds + 1 if boost == 1 else 0
@@ -65,15 +69,12 @@ class SaraPrior:
         return own | {f"dual{index}": dual for index, dual in enumerate(self.duals)}
 
     def restore(self, state: dict[str, Tensor]) -> None:
-        nothing = torch.empty(0)
-        self.rounds = int(state.get("rounds", 0))
-        self.removed = state.get("removed", nothing)  # Psi of the duals
-        self.reweighted = state.get("reweighted", nothing)  # the model that the weights are from, then sigma
-        self.bounds: list[Tensor] = []
+        self.rounds, self.bounds = int(state.get("rounds", 0)), []
+        self.removed, self.reweighted = (
+            state.get(name, torch.empty(0)) for name in ("removed", "reweighted")
+        )
         duals = [state[name] for index in range(len(state)) if (name := f"dual{index}") in state]
-        self.duals: list[Tensor] = duals[:1] + [
-            dual.contiguous(memory_format=torch.channels_last) for dual in duals[1:]
-        ]
+        self.duals = duals[:1] + [dual.contiguous(memory_format=torch.channels_last) for dual in duals[1:]]
 
     def summary(self) -> dict[str, Any]:
         return {}

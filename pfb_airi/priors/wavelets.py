@@ -57,7 +57,7 @@ class Wavelets:
             coefficients += [low, high]
         return coefficients
 
-    def synthesise(self, coefficients: list[Tensor], shape: tuple[int, int]) -> Tensor:
+    def synthesise(self, coefficients: list[Tensor], shape: tuple[int, ...]) -> Tensor:
         """The adjoint of `analyse`, for coefficients that are zero where it leaves zeros."""
         rows = self._merge_rows(*coefficients[-2:])
         for level in reversed(range(LEVELS - 1)):

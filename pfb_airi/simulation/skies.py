@@ -48,7 +48,7 @@ def _filament(rng: np.random.Generator, size: int, length: float, start: Array) 
     heading = rng.uniform(0, 2 * np.pi) + np.cumsum(bends) * log_uniform(rng, 0.01, 0.3)
     path = start[:, None] + np.cumsum([np.sin(heading), np.cos(heading)], axis=1) / 3
     brightness = np.exp((knots - knots.mean()) / knots.std() * rng.uniform(0.1, 1)) * np.hanning(count) ** 0.5
-    image = np.histogram2d(*path, bins=size, range=[(0, size)] * 2, weights=brightness)[0]
+    image = np.histogram2d(path[0], path[1], bins=size, range=[(0, size)] * 2, weights=brightness)[0]
     return ndimage.gaussian_filter(image, log_uniform(rng, 0.7, 3), mode="constant")
 
 

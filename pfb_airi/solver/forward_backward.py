@@ -12,6 +12,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -76,6 +77,11 @@ class State:
     level_checked: bool = False
     converged: bool = False
     history: list[dict[str, float]] = field(default_factory=list)  # one entry for each major cycle
+
+    def parts(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        """The images, and the rest, which JSON can hold."""
+        tensors = {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
+        return tensors, {name: value for name, value in vars(self).items() if name not in tensors}
 
 
 def _rms(image: Tensor) -> float:
@@ -303,36 +309,33 @@ class Solver:
         held = state.iteration - state.levelled_at
         if state.boost > 1 or held < EXACT_CYCLE:
             return
-        level = state.level
         if not state.level_checked:
-            level = noise_floor.revised_level(
-                level,
-                state.residual,
-                self.settings.schedule.bias * self.settings.regularisation / self.noise,
-                float(state.model.max()),
-                self.problem.band.noise_is_bound,
-            )
-            steady = state.residual > 0.95 * last and (state.change < SETTLED or held >= PATIENCE)
-            if level > state.level and not steady:
-                return
-            state.revisions += level != state.level
-            state.level_checked = (
-                level == state.level and (steady or not self.problem.band.noise_is_bound)
-            ) or state.revisions >= noise_floor.MOST_REVISIONS
-        if level != state.level:
+            settled = state.change < SETTLED or held >= PATIENCE
+            self._check_level(steady=settled and state.residual > 0.95 * last)
+        if state.level_checked and state.levelled_at < state.iteration:
+            state.converged = state.change < self.settings.tolerance and state.error < FINAL_ERROR
+
+    def _check_level(self, steady: bool) -> None:
+        """A high residual means errors in the data only once it is `steady`."""
+        state, settings, band = self.state, self.settings, self.problem.band
+        bias = settings.schedule.bias * settings.regularisation / self.noise
+        level = noise_floor.revised_level(
+            state.level, state.residual, bias, float(state.model.max()), band.noise_is_bound
+        )
+        if level == state.level:
+            state.level_checked = steady or not band.noise_is_bound
+        elif steady or level < state.level:
+            sigma = level * settings.regularisation * band.noise_level
             log.info(
                 "the residual is %.3g times the thermal noise: the noise level is now %.3g Jy/pixel",
                 state.residual,
-                level * self.settings.regularisation * sigma,
+                sigma,
             )
-            # A short continuation clears away what was fitted to errors.
-            state.boost = max(
-                3.0 if self.settings.schedule.first_boost else 1.0,
-                state.level / level if self.settings.schedule.first_boost else 1.0,
-            )
+            if settings.schedule.first_boost:  # a short continuation clears away what was fitted to errors
+                state.boost = max(3.0, state.level / level)
             state.level, state.levelled_at, state.residual = level, state.iteration, math.inf
-        elif state.level_checked:
-            state.converged = state.change < self.settings.tolerance and state.error < FINAL_ERROR
+            state.revisions += 1
+            state.level_checked = state.revisions >= noise_floor.MOST_REVISIONS
 
     def images(self) -> tuple[Array, Array]:
         """The last major cycle's model in Jy/pixel, and its exact residual in Jy/beam."""

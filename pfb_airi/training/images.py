@@ -17,7 +17,7 @@ def procedural(rng: np.random.Generator, size: int, peak: float) -> Array:
 
 
 def _patch(images: list[Array], rng: np.random.Generator, size: int, peak: float) -> Array:
-    image = np.rot90(images[rng.integers(len(images))], rng.integers(4))[:: rng.choice([1, -1])]
+    image = np.rot90(images[rng.integers(len(images))], int(rng.integers(4)))[:: rng.choice([1, -1])]
     y, x = (rng.integers(max(1, side - size + 1)) for side in image.shape)
     patch = image[y : y + size, x : x + size]
     patch = np.pad(patch, [((size - side) // 2, (size - side + 1) // 2) for side in patch.shape])

@@ -110,7 +110,7 @@ class Trainer:
         return loss
 
     def state(self) -> dict[str, Tensor]:
-        state = {}
+        state: dict[str, Tensor] = {}
         for (name, weight), mean in zip(
             self.network.named_parameters(), self.average.parameters(), strict=True
         ):

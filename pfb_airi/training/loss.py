@@ -32,7 +32,7 @@ def image_loss(image: Tensor, truth: Tensor, level: Tensor, dirty_error: Tensor)
 
 
 def variance_gradients(logits: list[Tensor], truth: Tensor) -> Iterator[Tensor]:
-    """Gradients that make each gain's odds the inverse variance of the true coefficient, as in a Wiener filter.
+    """Gradients towards Wiener gains, whose odds are the inverse variance of the true coefficient.
 
     They are those of a Student likelihood. Dense and quiet, they speed up the start of training.
     """

@@ -89,7 +89,7 @@ class Pool:
         Returns the loss, and what the network saw, in units of the noise level in use.
         """
         chosen = self.rng.choice(self.batch * POOL_BATCHES, self.batch, replace=False).tolist()
-        problems = [self.problems.pop(index, None) or self._fresh() for index in chosen]
+        problems = [self.problems.pop(index, {}) or self._fresh() for index in chosen]
         batch = {name: torch.stack([problem[name] for problem in problems]) for name in problems[0]}
         level = batch["boost"].view(-1, 1, 1, 1)
         dirty = batch["dirty"] + (level - 1) * batch["clutter"]

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from pfb_airi.cluster import Cluster
-from pfb_airi.core import PUBLISHED_STEP, Array, Band, Geometry, Prior
+from pfb_airi.core import PUBLISHED_STEP, Array, Band, Geometry, Hessian, Prior
 from pfb_airi.errors import DivergenceError, InputError, InterruptError
 from pfb_airi.io import checkpoints, images
 from pfb_airi.io.fits import Plane
@@ -34,6 +34,7 @@ from pfb_airi.workers.measurement import Measurement
 
 log = logging.getLogger(__name__)
 CHECKPOINT_SECONDS = 300.0
+PRIOR = "prior."  # starts the names of its tensors in a checkpoint
 PIXELS_PER_THREAD = 2**15  # with fewer, threads only wait for each other
 SMALL_IMAGE = 800**2  # pixels up to which a doubled grid costs less than the major cycles that it saves
 _INERT = (
@@ -148,7 +149,7 @@ def _key(job: Job, *inputs: Array | None) -> str:
     return digest.hexdigest()
 
 
-def _exact_norm(band: Band, hessian: Callable[[Array], Array], shape: tuple[int, int]) -> Band:
+def _exact_norm(band: Band, hessian: Hessian, shape: tuple[int, int]) -> Band:
     """A step of 1.98 / L leaves no room for the few percent that `grid` may be low by."""
     start = np.random.default_rng(0).standard_normal(shape, np.float32)
     return replace(band, operator_norm=max(band.operator_norm, norm.lanczos(hessian, start, 100, 1e-5)))
@@ -213,10 +214,10 @@ def solve_band(job: Job, index: int, threads: int) -> Solution:
     prior, state = _prior(job, index, dirty, chosen), None
     if saved:
         tensors, values = saved
-        state = State(
-            **values, **{name: tensors.pop(name) for name in ("model", "previous", "anchor", "gradient")}
-        )
-        prior.restore({name.removeprefix("prior."): value for name, value in tensors.items()})
+        own = {name: tensors.pop(name) for name in list(tensors) if name.startswith(PRIOR)}
+        prior.restore({name.removeprefix(PRIOR): value for name, value in own.items()})
+        values.update(tensors)
+        state = State(**values)
         log.info("%s resumes at iteration %d", title, state.iteration)
     try:
         if options.plain:
@@ -228,13 +229,9 @@ def solve_band(job: Job, index: int, threads: int) -> Solution:
         solver = Solver(problem, prior, settings, chosen[0], state)
 
         def save() -> None:
-            tensors = {
-                name: value for name, value in vars(solver.state).items() if isinstance(value, torch.Tensor)
-            }
-            values = {name: value for name, value in vars(solver.state).items() if name not in tensors}
-            checkpoints.save(
-                path, key, tensors | {f"prior.{name}": value for name, value in prior.state().items()}, values
-            )
+            tensors, values = solver.state.parts()
+            tensors |= {PRIOR + name: value for name, value in prior.state().items()}
+            checkpoints.save(path, key, tensors, values)
 
         _iterate(solver, save, title)
     except DivergenceError as error:

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import math
 from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 from jinja2 import Template
 
-from pfb_airi.core import ARCSEC, Array
+from pfb_airi.core import Array
 from pfb_airi.errors import InputError
 from pfb_airi.io import images
 from pfb_airi.io.atomic import staged
@@ -78,13 +77,13 @@ class _Run:
         agreement = (
             _json(images.after(self.prefix, "uncertainty.json")) if "uncertainty" in self.planes else {}
         )
+        cell, major, minor = (3600 * abs(header.get(key, 0)) for key in ("CDELT2", "BMAJ", "BMIN"))
         return {
             "Imager": summary.get("algorithm", header.get("ORIGIN")),
             "Target": " with ".join(filter(None, (header.get("OBJECT"), header.get("TELESCOP")))),
-            "Pixels": f"{header['NAXIS1']} x {header['NAXIS2']} of {abs(header.get('CDELT2', 0)) * 3600:.4g} arcsec",
+            "Pixels": f"{header['NAXIS1']} x {header['NAXIS2']} of {cell:.4g} arcsec",
             "Frequency": f"{self.first.frequency / 1e6:.6g} MHz",
-            "Beam": header.get("BMAJ")
-            and f"{math.radians(header['BMAJ']) / ARCSEC:.3g} x {math.radians(header['BMIN']) / ARCSEC:.3g} arcsec",
+            "Beam": major and f"{major:.3g} x {minor:.3g} arcsec",
             "Residual noise": "residual" in self.planes and f"{self.rms:.3g} Jy/beam",
             "Model flux": "model" in self.planes
             and f"{np.nansum(self.planes['model'].read(), dtype=float):.5g} Jy",

@@ -64,7 +64,8 @@ def solutions(store: GridStore, options: UsaraOptions, members: list[Member]) ->
             facts = solution.summary
             log.log(
                 logging.INFO if facts["converged"] else logging.WARNING,
-                "band %d %s after %d iterations: flux %.5g Jy, residual rms %.3g Jy/beam, noise level %.3g Jy/pixel",
+                "band %d %s after %d iterations: flux %.5g Jy, residual rms %.3g Jy/beam, noise level "
+                "%.3g Jy/pixel",
                 index,
                 "converged" if facts["converged"] else "has not converged: it hit the iteration cap",
                 facts["iterations"],

@@ -33,7 +33,8 @@ def _chosen(options: SpectralIndexOptions) -> list[Measured]:
         bands = [band for band in bands if any(band.band in span for span in options.use_bands)]
     if len({band.plane.frequency for band in bands} - {0}) < max(2, len(bands)):
         raise InputError(
-            f"a spectral index needs two or more bands of different frequency; {options.prefix} gives {len(bands)}"
+            f"a spectral index needs two or more bands of different frequency; {options.prefix} gives "
+            f"{len(bands)}"
         )
     for band in bands:
         band.plane.require_grid(bands[0].plane.geometry)
@@ -80,7 +81,7 @@ def run(options: SpectralIndexOptions) -> dict[str, Any]:
     )
     bright = np.flatnonzero(mean > options.threshold * weights.sum() ** -0.5)
     flux = np.stack([plane.ravel()[bright] for plane in planes])
-    noise = np.repeat(np.float32(levels)[:, None], len(bright), axis=1)
+    noise = np.repeat(np.array(levels, np.float32)[:, None], len(bright), axis=1)
     for row, band in enumerate(bands if options.primary_beam else []):
         power = primary_beam(str(options.primary_beam), band.plane, options.beam_cutoff).ravel()[bright]
         flux[row] /= power

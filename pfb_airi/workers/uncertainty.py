@@ -58,7 +58,8 @@ def _band(runs: _Runs, shelf: list[Member], ensemble: list[Member]) -> tuple[Arr
     others = [member for member in shelf if member.checksum != first.summary["denoiser_sha256"]]
     note = None
     if others[0] != shelf[0]:
-        note = f"the shelf and universal strategies both chose {shelf[0].path.name}, so it is compared with {others[0].path.name}"
+        same, other = shelf[0].path.name, others[0].path.name
+        note = f"the shelf and universal strategies both chose {same}, so it is compared with {other}"
         log.warning("band %d: %s", runs.band, note)
     second = runs.solve(others[:1], sigma)
     if not ensemble:  # those trained for the dynamic ranges nearest to this one
@@ -92,7 +93,8 @@ def run(options: UncertaintyOptions) -> dict[str, Any]:
     ensemble = [Member.from_file(path) for path in options.ensemble]
     if len({member.checksum for member in shelf}) < 2:
         raise InputError(
-            "--denoiser must be a shelf of two or more different networks, so that there is something to compare"
+            "--denoiser must be a shelf of two or more different networks, so that there is something to "
+            "compare"
         )
     if ensemble and len({member.checksum for member in ensemble}) < max(2, len(ensemble)):
         raise InputError("--ensemble needs two or more networks, all different")
