@@ -1,5 +1,6 @@
 """The compact denoiser: a network that chooses, place by place, how much to shrink."""
 
+import math
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -13,6 +14,9 @@ from pfb_airi.priors import frame
 
 LEVELS = 4
 MAX_THRESHOLD = 4.0  # in noise levels
+STRONGEST_PULL = 20.0  # in noise levels: the most that a gain may remove from the image that it was set for
+DENOISING_ROUNDS = 3
+DAMPING = 0.5  # the largest weight of new logits against those in use
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,7 @@ class Shrinkage:
     @staticmethod
     def from_logits(logits: list[Tensor], noise_level: float | Tensor) -> "Shrinkage":
         """The shrinkage that a `CompactNetwork` asks for, in the units of `noise_level`."""
-        *gains, pixels = (part.sigmoid() if part.requires_grad else part.sigmoid_() for part in logits)
+        *gains, pixels = (part.sigmoid() for part in logits)
         drop, threshold = F.pixel_shuffle(pixels.contiguous(), 2).split(1, dim=1)
         return Shrinkage(gains, 1 - drop, threshold * (MAX_THRESHOLD * noise_level))
 
@@ -47,6 +51,11 @@ class Shrinkage:
 def _signed_log(values: Tensor) -> tuple[Tensor, Tensor]:
     magnitude = values.abs().log1p()
     return magnitude.copysign(values.detach()), magnitude
+
+
+def _cap(logits: Tensor, magnitude: Tensor) -> None:
+    """Without this, one wrong gain on a very bright source undoes the fit and provokes the next."""
+    logits.clamp_(max=math.log(STRONGEST_PULL) - magnitude.detach().float())
 
 
 class _Level(nn.Module):
@@ -86,7 +95,13 @@ class CompactNetwork(nn.Module):
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(
-        self, image: Tensor, step: Tensor, coverage: Tensor, boost: Tensor, low_precision: bool = False
+        self,
+        image: Tensor,
+        step: Tensor,
+        coverage: Tensor,
+        boost: Tensor,
+        low_precision: bool = False,
+        capped: bool = True,
     ) -> list[Tensor]:
         """Logits for each level's gains, then for the pixels' own shrinkage and threshold.
 
@@ -98,7 +113,9 @@ class CompactNetwork(nn.Module):
         context = self.context(torch.cat([coverage, stage], dim=1))
         kind = torch.bfloat16 if low_precision else torch.float32
         precision = partial(torch.autocast, image.device.type, kind) if low_precision else nullcontext
-        hidden = F.pixel_unshuffle(_signed_log(image)[0], 2).to(kind, memory_format=torch.channels_last)
+        hidden = pixels = F.pixel_unshuffle(_signed_log(image)[0], 2).to(
+            kind, memory_format=torch.channels_last
+        )
         encoded = []
         for level in self.levels:
             assert isinstance(level, _Level)
@@ -120,10 +137,22 @@ class CompactNetwork(nn.Module):
                 hidden = hidden + F.silu(level.mix(hidden))
             features = hidden.float()
             logits.append(level.write(features).addcmul_(magnitude, level.slope, value=4))
-        return [*reversed(logits), self.pixels(features).sub_(magnitude[:, :1] + 3)]
+            if capped:
+                _cap(logits[-1], magnitude)
+        own = self.pixels(features).sub_(magnitude[:, :1] + 3)
+        if capped:
+            _cap(own[:, :4], pixels.abs())
+        return [*reversed(logits), own]
 
     def denoise(self, image: Tensor, noise_level: float) -> Tensor:
-        """Remove white noise from a batch of images, starting from an empty sky."""
-        scaled = image / noise_level
-        logits = self(scaled, scaled, image.new_zeros(len(image), FEATURES), image.new_ones(len(image)))
-        return Shrinkage.from_logits(logits, noise_level)(image)
+        """Remove white noise from a batch of images.
+
+        This is the solver with H = I, where a round is one application of the denoiser. Only the
+        last is differentiated.
+        """
+        scaled, estimate = image / noise_level, torch.zeros_like(image)
+        context = image.new_zeros(len(image), FEATURES), image.new_ones(len(image))
+        for _ in range(DENOISING_ROUNDS):
+            logits = self(scaled, scaled - estimate.detach() / noise_level, *context)
+            estimate = Shrinkage.from_logits(logits, noise_level)(image)
+        return estimate

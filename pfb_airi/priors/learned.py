@@ -11,15 +11,18 @@ from torch import Tensor, nn
 
 from pfb_airi.core import Array
 from pfb_airi.operators.coverage import describe
-from pfb_airi.priors.compact import CompactNetwork, Shrinkage
+from pfb_airi.priors.compact import DAMPING, CompactNetwork, Shrinkage
 from pfb_airi.priors.facets import over_facets
-from pfb_airi.priors.pedestal import pedestal_threshold
 from pfb_airi.priors.shelf import Member, nearest_below
 
 log = logging.getLogger(__name__)
 COMPACT_FACET, PLAIN_FACET = 1408, 512  # a few hundred MB of activations in each case
 QUICK_ROUNDS, SETTLING_ROUNDS = 2, 8  # after which the weights of the running mean fall as 1/n and 1/n^3
 IMPROVEMENT = 0.95  # a round that cuts the misfit by more than this factor is not counted
+THERMAL_SHARE = 0.6  # of the noise's variance; the rest is taken to be errors that follow the weights
+# A positive model can fit negative errors by standing on a pedestal that no baseline measures. A small
+# threshold on every pixel pulls that down; in noise levels, it is this times the hole, up to the second.
+PEDESTAL_PULL, STRONGEST_PEDESTAL_PULL = 2.0, 0.02
 PEAK_CHANGE = 0.1  # the choice of network is revised when the peak has moved by this much
 
 
@@ -47,7 +50,7 @@ class LearnedPrior:
         self.held: Callable[[Tensor], Tensor] | None = None
         self.multiple = 1
         self.rounds, self.misfit = 0, math.inf  # rounds at the final noise level that did not improve on this
-        self.seen: list[Tensor] = []
+        self.logits: list[Tensor] = []
 
     def _choose(self, model: Tensor, level: float, boost: float) -> None:
         if len(self.members) > 1 and boost == 1:
@@ -79,7 +82,7 @@ class LearnedPrior:
         )
 
     def _mean_weight(self, guide: Tensor, model: Tensor, boost: float) -> float:
-        """The weight of this round in the running mean that the network sees.
+        """The weight of this round in the running mean of the logits.
 
         The network's choice lags the image, and left alone the two can chase each other round a
         bright source. Once the fit stops improving the weights fall, and their sum is finite: the
@@ -90,7 +93,7 @@ class LearnedPrior:
         self.misfit = misfit if boost > 1 else min(misfit, self.misfit)
         self.rounds = 0 if boost > 1 else self.rounds + (not improving)
         count = max(self.rounds, 1)
-        return min(1, QUICK_ROUNDS / count) * min(1, SETTLING_ROUNDS / count) ** 2
+        return min(DAMPING, QUICK_ROUNDS / count) * min(1, SETTLING_ROUNDS / count) ** 2
 
     def adapt(self, guide: Tensor, model: Tensor, level: float, boost: float) -> None:
         self._choose(model, level, boost)
@@ -103,9 +106,8 @@ class LearnedPrior:
 
             self.held = lambda image: self._facets(denoise, [image], PLAIN_FACET)[0]
             return
-        # What is above the thermal noise is taken to be errors that follow the weights.
         signal, thermal = self.densities
-        share = min(1, level**-2)
+        share = min(THERMAL_SHARE, level**-2)
         features = torch.from_numpy(describe(signal, share * thermal + (1 - share) * signal))[None]
 
         def logits(image: Tensor, before: Tensor) -> list[Tensor]:
@@ -114,16 +116,12 @@ class LearnedPrior:
                 image / sigma, (image - before).div_(sigma), *context, self.low_precision
             )
 
-        weight = self._mean_weight(guide, model, boost)
-        new = [self._padded(guide), self._padded(model)]
-        self.seen = (
-            new
-            if weight == 1 or not self.seen
-            else [old.lerp(image, weight) for old, image in zip(self.seen, new, strict=True)]
-        )
-        self.held = Shrinkage.from_logits(self._facets(logits, self.seen, COMPACT_FACET), sigma)
-        if self.hole:
-            self.held.threshold.add_(pedestal_threshold(self.seen[1], sigma, self.hole))
+        weight, padded = self._mean_weight(guide, model, boost), self._padded(model)
+        new = self._facets(logits, [self._padded(guide), padded], COMPACT_FACET)
+        self.logits = [old.lerp_(part, weight) for old, part in zip(self.logits, new, strict=False)] or new
+        del new
+        self.held = Shrinkage.from_logits(self.logits, sigma)
+        self.held.threshold.add_(sigma * min(PEDESTAL_PULL * self.hole, STRONGEST_PEDESTAL_PULL))
 
     def __call__(self, image: Tensor) -> Tensor:
         assert self.held, "adapt comes first"
@@ -131,14 +129,15 @@ class LearnedPrior:
 
     def state(self) -> dict[str, Tensor]:
         numbers = torch.tensor([self.peak, self.misfit, self.rounds, self.chosen], dtype=torch.float64)
-        return {"numbers": numbers} | dict(zip(("guide", "model"), self.seen, strict=False))
+        return {"numbers": numbers} | {f"logits{index}": part for index, part in enumerate(self.logits)}
 
     def restore(self, state: dict[str, Tensor]) -> None:
-        self.rounds, self.misfit, self.seen = 0, math.inf, []
+        self.rounds, self.misfit, self.logits = 0, math.inf, []
         if state:
             self.peak, self.misfit, rounds, chosen = state["numbers"].tolist()
             self.rounds, self.chosen, self.networks = int(rounds), int(chosen), {}
-            self.seen = [state[name] for name in ("guide", "model") if name in state]
+            parts = (state[f"logits{index}"] for index in range(len(state) - 1))
+            self.logits = [part.contiguous(memory_format=torch.channels_last) for part in parts]
 
     def summary(self) -> dict[str, Any]:
         member = self.members[self.chosen]

@@ -59,7 +59,8 @@ class Trainer:
                 1 + count // 30
             )
             self.pools = [
-                Pool(self.rng, size, skies, samplings, 1 / recipe.noise_level, device) for size in SIZES
+                Pool(self.rng, size, skies, samplings, 1 / recipe.noise_level, recipe.fine_tuning, device)
+                for size in SIZES
             ]
 
     def _in_solver(self, network: CompactNetwork) -> tuple[float, Tensor]:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pfb_airi.priors.compact import CompactNetwork, Shrinkage
+from pfb_airi.priors.compact import DAMPING, CompactNetwork, Shrinkage
 from pfb_airi.solver.iteration import AIRI, advance
 from pfb_airi.training.loss import image_loss, variance_gradients
 from pfb_airi.training.problems import Sampling, SkyMaker, draw_problem
@@ -26,7 +26,11 @@ def convolve(image: Tensor, spectrum: Tensor) -> Tensor:
 
 
 class Pool:
-    """Problems of one size, with peaks of up to `dynamic_range` noise levels."""
+    """Problems of one size, with peaks of up to `dynamic_range` noise levels.
+
+    A new network runs free, so that all its gains learn. Fine-tuning caps and damps them as the
+    solver does, and dwells on the top of the range.
+    """
 
     def __init__(
         self,
@@ -35,18 +39,21 @@ class Pool:
         skies: SkyMaker,
         samplings: list[Sampling],
         dynamic_range: float,
+        fine_tuning: bool,
         device: torch.device,
     ) -> None:
         self.rng, self.size, self.skies, self.samplings = rng, size, skies, samplings
-        self.dynamic_range, self.device = dynamic_range, device
+        self.dynamic_range, self.fine_tuning, self.device = dynamic_range, fine_tuning, device
         self.batch = max(1, BATCH_PIXELS // size**2)
         self.problems: dict[int, Problem] = {}
+        self.logits: dict[int, list[Tensor]] = {}
         self.typical_gradient = 0.0
 
     def _fresh(self) -> Problem:
         rng = self.rng
         # Most patches of a large image are far fainter than its peak, and some are empty.
-        sky = self.skies(rng, self.size, self.dynamic_range ** rng.beta(1.7, 1.9)) * (rng.random() > 0.04)
+        power, empty = (rng.beta(1.7, 1.3), 0.08) if self.fine_tuning else (rng.beta(1.7, 1.9), 0.04)
+        sky = self.skies(rng, self.size, self.dynamic_range**power) * (rng.random() > empty)
         fields = draw_problem(rng, sky, self.samplings[rng.integers(len(self.samplings))])
         elsewhere = 10 ** rng.uniform(0, 2) if rng.random() < 0.3 else 1
         fields["boost"] = np.array(max(1, AIRI.first_boost * fields["dirty"].max() * elsewhere))
@@ -83,6 +90,14 @@ class Pool:
         batch |= {"x": x, "x_before": x_before, "u": u, "u_before": u_before}
         return loss.detach(), convolve(x, unmeasured).add_(dirty)
 
+    def _damped(self, chosen: list[int], logits: list[Tensor]) -> list[Tensor]:
+        logits = [part.clone() for part in logits]
+        for row, index in enumerate(chosen):
+            for part, old in zip(logits, self.logits.get(index, []), strict=False):
+                part[row].lerp_(old, 1 - DAMPING)
+            self.logits[index] = [part[row].clone() for part in logits]
+        return logits
+
     def step(self, network: CompactNetwork, low_precision: bool, guidance: float) -> tuple[float, Tensor]:
         """Advance a batch, and add its gradient to the network's; `guidance` weighs `variance_gradients`.
 
@@ -95,8 +110,11 @@ class Pool:
         dirty = batch["dirty"] + (level - 1) * batch["clutter"]
         step = (dirty - convolve(batch["x"], batch["signal"])) / level
         guide = batch["x"] / level + step
-        logits = network(guide, step, batch["features"], batch["boost"], low_precision)
-        leaves = [part.detach().requires_grad_() for part in logits]
+        logits = network(guide, step, batch["features"], batch["boost"], low_precision, self.fine_tuning)
+        held = [part.detach() for part in logits]
+        if self.fine_tuning:
+            held = self._damped(chosen, held)
+        leaves = [part.requires_grad_() for part in held]
         shrinkage = Shrinkage.from_logits(leaves, level)
         loss, noisy = self._advance(batch, shrinkage, dirty, level)
 
@@ -126,4 +144,6 @@ class Pool:
         for row, index in enumerate(chosen):
             if batch["life"][row] > 0 and norm[row] > 0 and batch["x"][row].max() < 1e3 * self.dynamic_range:
                 self.problems[index] = {name: value[row].clone() for name, value in batch.items()}
+            else:
+                self.logits.pop(index, None)
         return float(loss.mean()), guide
