@@ -27,18 +27,20 @@ generate: install
 
 # Retrain the shipped denoisers. An interrupted run resumes.
 SHELF ?= build/shelf
-LEVELS := 2e-5 4e-5 8e-5 6e-4 5e-3
-SEED_2e-5 := 1
-SEED_4e-5 := 2
-SEED_8e-5 := 3
-SEED_6e-4 := 4
-SEED_5e-3 := 5
+LEVELS := 1e-6 2e-5 4e-5 8e-5 6e-4 5e-3
+SEED_1e-6 := 1
+SEED_2e-5 := 2
+SEED_4e-5 := 3
+SEED_8e-5 := 4
+SEED_6e-4 := 5
+SEED_5e-3 := 6
 
-shelf: $(foreach level,1e-6 $(LEVELS),$(SHELF)/airi-$(level).safetensors)
+shelf: $(LEVELS:%=$(SHELF)/airi-%.safetensors)
 	cp $^ $(^:.safetensors=.json) pfb_airi/priors/weights/
 
-$(SHELF)/airi-1e-6.safetensors: | install
-	$(BIN)/pfb-airi train --output $@ --noise-level 1e-6 --steps 44000 --seed 0
+$(SHELF)/base.safetensors: | install
+	$(BIN)/pfb-airi train --output $@ --noise-level 1e-6 --steps 44000 --seed 0 --threads 1
 
-$(SHELF)/airi-%.safetensors: $(SHELF)/airi-1e-6.safetensors
-	$(BIN)/pfb-airi train --output $@ --noise-level $* --initial $< --steps 2000 --learning-rate 2e-4 --seed $(SEED_$*)
+$(SHELF)/airi-%.safetensors: $(SHELF)/base.safetensors
+	$(BIN)/pfb-airi train --output $@ --noise-level $* --initial $< --steps 1200 --learning-rate 6e-5 \
+		--seed $(SEED_$*) --threads 1

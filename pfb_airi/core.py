@@ -139,6 +139,9 @@ class Prior(Protocol):
 
     def __call__(self, image: Tensor) -> Tensor: ...
 
+    def release(self) -> None:
+        """Free what the next `adapt` can rebuild, to make room for the gridder."""
+
     def state(self) -> dict[str, Tensor]:
         """What a checkpoint must hold for the next round to come out the same."""
 

@@ -198,7 +198,7 @@ def test_the_inner_loop_stays_on_its_device(algorithm):
         if algorithm == "usara"
         else LearnedPrior(shelf.open_shelf("universal"), 1e3, WHITE, [META], facet_size=48, hole=0.01)
     )
-    prior.adapt(image, image, 1.0, 1.0)
+    prior.adapt(image, image, 1.0, 2.0)
     result = prior(image - psf_convolution(image, image.shape, 30, 0.1, 0.3)(image))
     assert (result.device, result.shape) == (META, image.shape)
 

@@ -8,6 +8,7 @@ CELLS = 256
 # Rings of spatial frequency in cycles per pixel: octaves, then half octaves around the beam.
 RINGS = 2.0 ** np.array([-7, -6, -5, -4, -3.5, -3, -2.5, -2, -1.5, -1])
 FEATURES = 3 * (len(RINGS) + 1)
+LARGE_SCALES, LARGE_SCALE_THERMAL_SHARE = 2.0**-6, 0.7
 
 
 def uv_density(u: Array, v: Array, weight: Array, cells: int = CELLS) -> Array:
@@ -35,3 +36,15 @@ def describe(signal: Array, noise: Array) -> Array:
     floor = 1e-4
     ratios = [response, (variance + floor) / (response + floor), (response**2 + 1e-12) / (square + 1e-12)]
     return np.log10(np.concatenate(ratios).clip(floor, 10)).astype(np.float32) / 2
+
+
+def describe_with_errors(signal: Array, thermal: Array, level: float) -> Array:
+    """`describe` for a noise level that is `level` times the thermal one.
+
+    The excess is taken to be errors that follow the weights. The largest scales are taken to have
+    some always, as real short baselines do, though their thermal noise is tiny.
+    """
+    frequency = np.fft.fftfreq(len(signal))
+    largest = np.hypot(frequency, frequency[:, None]) < LARGE_SCALES
+    share = np.minimum(np.where(largest, LARGE_SCALE_THERMAL_SHARE, 1), level**-2.0)
+    return describe(signal, share * thermal + (1 - share) * signal)

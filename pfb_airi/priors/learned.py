@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,19 +11,21 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pfb_airi.core import Array
-from pfb_airi.operators.coverage import describe
+from pfb_airi.operators.coverage import describe_with_errors
 from pfb_airi.priors.compact import DAMPING, CompactNetwork, Shrinkage
 from pfb_airi.priors.facets import over_facets
 from pfb_airi.priors.shelf import Member, nearest_below
 
 log = logging.getLogger(__name__)
 COMPACT_FACET, PLAIN_FACET = 1408, 512  # a few hundred MB of activations in each case
-QUICK_ROUNDS, SETTLING_ROUNDS = 2, 8  # after which the weights of the running mean fall as 1/n and 1/n^3
+QUICK_ROUNDS, SETTLING_ROUNDS = 2, 5  # after which the weights of the running mean fall as 1/n and 1/n^3
+SMALLEST_WEIGHT = 0.01  # below it the network is no longer run
 IMPROVEMENT = 0.95  # a round that cuts the misfit by more than this factor is not counted
-THERMAL_SHARE = 0.6  # of the noise's variance; the rest is taken to be errors that follow the weights
 # A positive model can fit negative errors by standing on a pedestal that no baseline measures. A small
 # threshold on every pixel pulls that down; in noise levels, it is this times the hole, up to the second.
 PEDESTAL_PULL, STRONGEST_PEDESTAL_PULL = 2.0, 0.02
+CLEARING = 0.1  # a threshold where the network drops pixels, so that empty sky is exactly zero
+COMPACT_LEVEL = 0.88  # of the noise level: at all of it, the network passes over 5 sigma sources
 PEAK_CHANGE = 0.1  # the choice of network is revised when the peak has moved by this much
 
 
@@ -30,7 +33,8 @@ class LearnedPrior:
     """A `Prior`, for images in units of the thermal noise level.
 
     `densities` are the spectra of H / L and of the thermal noise, `peak` is the dirty image's, and
-    `hole` is the shortest baseline in cycles per pixel.
+    `hole` is the shortest baseline in cycles per pixel. With `plain`, each round takes the network's
+    choice as it is.
     """
 
     def __init__(
@@ -42,10 +46,11 @@ class LearnedPrior:
         low_precision: bool = False,
         facet_size: int | None = None,
         hole: float = 0.0,
+        plain: bool = False,
     ) -> None:
         self.members, self.peak, self.densities = members, peak, densities
         self.devices, self.low_precision, self.facet_size = devices, low_precision, facet_size
-        self.hole, self.chosen = hole, -1
+        self.hole, self.plain, self.chosen = hole, plain, -1
         self.networks: dict[torch.device, Any] = {}
         self.held: Callable[[Tensor], Tensor] | None = None
         self.multiple = 1
@@ -88,44 +93,61 @@ class LearnedPrior:
         bright source. Once the fit stops improving the weights fall, and their sum is finite: the
         denoiser then tends to one fixed non-expansive map.
         """
-        misfit = float(torch.linalg.vector_norm(guide - model)) if guide.device.type != "meta" else 0.0
-        improving = misfit < IMPROVEMENT * self.misfit
-        self.misfit = misfit if boost > 1 else min(misfit, self.misfit)
-        self.rounds = 0 if boost > 1 else self.rounds + (not improving)
+        if boost > 1:
+            self.rounds, self.misfit = 0, math.inf
+        else:
+            misfit = float(torch.linalg.vector_norm(guide - model))
+            self.rounds += misfit >= IMPROVEMENT * self.misfit
+            self.misfit = min(misfit, self.misfit)
         count = max(self.rounds, 1)
         return min(DAMPING, QUICK_ROUNDS / count) * min(1, SETTLING_ROUNDS / count) ** 2
 
-    def adapt(self, guide: Tensor, model: Tensor, level: float, boost: float) -> None:
-        self._choose(model, level, boost)
-        self.held, sigma = None, level * boost
-        if not isinstance(next(iter(self.networks.values())), CompactNetwork):
-            scale = sigma / self.members[self.chosen].noise_level
+    def _scaled(self, sigma: float, image: Tensor) -> Tensor:
+        """s D(x / s), for a network that was trained at one noise level."""
+        scale = sigma / self.members[self.chosen].noise_level
+        return self._facets(
+            lambda facet: [self.networks[facet.device](facet / scale).relu() * scale], [image], PLAIN_FACET
+        )[0]
 
-            def denoise(image: Tensor) -> list[Tensor]:
-                return [self.networks[image.device](image / scale).relu() * scale]
-
-            self.held = lambda image: self._facets(denoise, [image], PLAIN_FACET)[0]
-            return
-        signal, thermal = self.densities
-        share = min(THERMAL_SHARE, level**-2)
-        features = torch.from_numpy(describe(signal, share * thermal + (1 - share) * signal))[None]
+    def _new_logits(self, guide: Tensor, model: Tensor, level: float, boost: float) -> list[Tensor]:
+        features = torch.from_numpy(describe_with_errors(*self.densities, level))[None]
+        sigma = COMPACT_LEVEL * level * boost
 
         def logits(image: Tensor, before: Tensor) -> list[Tensor]:
             context = features.to(image.device), image.new_full((1,), boost)
-            return self.networks[image.device](
-                image / sigma, (image - before).div_(sigma), *context, self.low_precision
-            )
+            step = (image - before).div_(sigma)
+            return self.networks[image.device](image / sigma, step, *context, self.low_precision)
 
-        weight, padded = self._mean_weight(guide, model, boost), self._padded(model)
-        new = self._facets(logits, [self._padded(guide), padded], COMPACT_FACET)
-        self.logits = [old.lerp_(part, weight) for old, part in zip(self.logits, new, strict=False)] or new
-        del new
-        self.held = Shrinkage.from_logits(self.logits, sigma)
-        self.held.threshold.add_(sigma * min(PEDESTAL_PULL * self.hole, STRONGEST_PEDESTAL_PULL))
+        return self._facets(logits, [self._padded(guide), self._padded(model)], COMPACT_FACET)
+
+    def adapt(self, guide: Tensor, model: Tensor, level: float, boost: float) -> None:
+        weight = 1.0 if self.plain else self._mean_weight(guide, model, boost)
+        settled = bool(self.logits) and weight < SMALLEST_WEIGHT
+        if not settled:
+            self.held = None
+            self._choose(model, level, boost)
+            if not isinstance(next(iter(self.networks.values())), CompactNetwork):
+                self.held = partial(self._scaled, level * boost)
+                return
+            new = self._new_logits(guide, model, level, boost)
+            self.logits = [
+                old.lerp_(part, weight) for old, part in zip(self.logits, new, strict=False)
+            ] or new
+            del new
+        if self.held is None:
+            sigma = COMPACT_LEVEL * level * boost
+            self.multiple, self.held = CompactNetwork.multiple, Shrinkage.from_logits(self.logits, sigma)
+            pedestal = min(PEDESTAL_PULL * self.hole, STRONGEST_PEDESTAL_PULL)
+            self.held.threshold.add_(
+                torch.rsub(self.held.keep, (pedestal + CLEARING) * sigma, alpha=CLEARING * sigma)
+            )
 
     def __call__(self, image: Tensor) -> Tensor:
         assert self.held, "adapt comes first"
         return self.held(self._padded(image))[0, 0, : image.shape[0], : image.shape[1]]
+
+    def release(self) -> None:
+        self.held = None
 
     def state(self) -> dict[str, Tensor]:
         numbers = torch.tensor([self.peak, self.misfit, self.rounds, self.chosen], dtype=torch.float64)
@@ -133,6 +155,7 @@ class LearnedPrior:
 
     def restore(self, state: dict[str, Tensor]) -> None:
         self.rounds, self.misfit, self.logits = 0, math.inf, []
+        self.held = None
         if state:
             self.peak, self.misfit, rounds, chosen = state["numbers"].tolist()
             self.rounds, self.chosen, self.networks = int(rounds), int(chosen), {}

@@ -64,6 +64,9 @@ class SaraPrior:
             result = (image - self.removed).relu_()
         return result
 
+    def release(self) -> None:
+        self.bounds = []
+
     def state(self) -> dict[str, Tensor]:
         own = {"rounds": torch.tensor(self.rounds), "removed": self.removed, "reweighted": self.reweighted}
         return own | {f"dual{index}": dual for index, dual in enumerate(self.duals)}

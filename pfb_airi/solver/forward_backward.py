@@ -9,83 +9,36 @@ Inside, models are in units of the thermal noise level and gradients are divided
 
 import logging
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pfb_airi.core import Array, Band, Hessian, Prior
+from pfb_airi.core import Array, Prior
 from pfb_airi.errors import DivergenceError
 from pfb_airi.solver import noise_floor
-from pfb_airi.solver.iteration import Schedule, advance
+from pfb_airi.solver.iteration import advance
+from pfb_airi.solver.state import Approximation, Problem, Settings, State
 
 log = logging.getLogger(__name__)
-Approximation = Callable[[Tensor], Tensor]  # of H / L
 ALLOWED_ERROR = 0.5  # of the approximate gradient, over the noise in it
 FINAL_ERROR = 0.25  # the same, in the last major cycle
+PEAK_SHARE = 0.1
 UNSAFE_CURVATURE = 1.4  # H over G along a step; from 2 on, even major cycles without momentum diverge
 LONGEST_CYCLE, EXACT_CYCLE = 128, 16  # iterations
 SETTLED = 2e-3  # relative change per iteration under which the residual shows the noise
 PATIENCE = 200  # iterations after which it is taken to, if it has stopped falling
 
 
-@dataclass(frozen=True)
-class Problem:
-    dirty: Array  # Jy/beam
-    band: Band
-    hessian: Hessian
-    approximations: Sequence[Callable[[], Approximation]] = ()  # ever better, and made only if needed
-    mask: Array | None = None
-    start: Array | None = None  # Jy/pixel
-
-
-@dataclass(frozen=True)
-class Settings:
-    schedule: Schedule
-    tolerance: float
-    max_iterations: int
-    step: float = 1.0  # over L
-    noise_level: float | None = None  # Jy/pixel, if it is not to be revised
-    regularisation: float = 1.0
-
-
-@dataclass
-class State:
-    """All that decides how a run goes on, besides its prior's own state."""
-
-    model: Tensor
-    previous: Tensor
-    anchor: Tensor
-    gradient: Tensor  # exact, at the anchor
-    level: float  # the noise level over the thermal one
-    boost: float  # of the noise level, during continuation
-    iteration: int = 0
-    anchored_at: int = 0
-    restarted_at: int = 0  # when momentum last started from nothing
-    levelled_at: int = 0  # when the noise level last changed
-    approximation: int = 0  # index; past the last one, the Hessian is exact
-    accelerated: bool = True
-    mismatch: float = math.inf  # |(H - G) d| / |G d| for the last major cycle's step d
-    error: float = 0.0  # of that cycle's gradient, over the noise in it
-    change: float = 1.0
-    residual: float = math.inf  # robust rms over the thermal noise
-    revisions: int = 0
-    level_checked: bool = False
-    converged: bool = False
-    history: list[dict[str, float]] = field(default_factory=list)  # one entry for each major cycle
-
-    def parts(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
-        """The images, and the rest, which JSON can hold."""
-        tensors = {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
-        return tensors, {name: value for name, value in vars(self).items() if name not in tensors}
-
-
 def _rms(image: Tensor) -> float:
     return float(torch.linalg.vector_norm(image)) / math.sqrt(image.numel())
+
+
+def _size(image: Tensor) -> float:
+    """The rms, or a share of the peak: in a large image, one bright source hardly moves the rms."""
+    low, high = torch.aminmax(image)
+    return max(_rms(image), PEAK_SHARE * max(-float(low), float(high)))
 
 
 def _relative_change(new: Tensor, old: Tensor) -> float:
@@ -178,68 +131,78 @@ class Solver:
 
     def step(self) -> None:
         """A major cycle if one is due, else a round of iterations."""
-        state = self.state
-        age, guide = state.iteration - state.anchored_at, None
-        if age and self.approximate:
+        state, guide = self.state, None
+        age = state.iteration - state.anchored_at
+        due = state.iteration >= self.settings.max_iterations or not math.isfinite(state.change)
+        if not self.approximate:
+            due |= age >= EXACT_CYCLE
+        elif age:
             guide = self.forward(state.model)
-            error = (
-                state.mismatch
-                * _rms(guide - state.model - state.gradient)
-                / (self.noise * self.sigma * state.boost)
-            )
-            due = error > ALLOWED_ERROR or math.isinf(state.mismatch) or age >= LONGEST_CYCLE
-            if state.boost == 1 and age >= (
-                EXACT_CYCLE if state.level_checked else 3 * self.settings.schedule.round
-            ):
-                due |= state.change < (self.settings.tolerance if state.level_checked else SETTLED)
-        else:
-            due = age >= EXACT_CYCLE
-        if due or state.iteration >= self.settings.max_iterations or not math.isfinite(state.change):
+            due |= self._needs_correction(guide, age)
+        if due:
+            del guide
             self._major_cycle()
         else:
             self._round(self.forward(state.model) if guide is None else guide)
 
+    def _needs_correction(self, guide: Tensor, age: int) -> bool:
+        """Whether the approximation has drifted, or the run waits for an exact residual."""
+        state, settings = self.state, self.settings
+        if math.isinf(state.mismatch) or age >= LONGEST_CYCLE:
+            return True
+        drift = state.mismatch * _size(guide - state.model - state.gradient)
+        if drift > ALLOWED_ERROR * self.noise * self.sigma * state.boost:
+            return True
+        if state.level_checked:
+            return state.boost == 1 and age >= EXACT_CYCLE and state.change < settings.tolerance
+        return state.boost == 1 and age >= 3 * settings.schedule.round and state.change < SETTLED
+
     def _round(self, guide: Tensor) -> None:
-        state, schedule = self.state, self.settings.schedule
+        state, schedule, sigma = self.state, self.settings.schedule, self.problem.band.noise_level
+        misfit, corrected = (
+            _rms(guide - state.model) / self.settings.step,
+            state.iteration == state.anchored_at,
+        )
         self.prior.adapt(guide, state.model, self.sigma, state.boost)
         del guide
         before, count = state.model, min(schedule.round, self.settings.max_iterations - state.iteration)
         for _ in range(count):
             run = state.iteration - state.restarted_at
             momentum = min(schedule.momentum, run / (run + 2)) * state.accelerated
-            state.model, state.previous = advance(
-                state.model, state.previous, momentum, partial(self._iterate, momentum)
-            )
+            step = partial(self._iterate, momentum)
+            state.model, state.previous = advance(state.model, state.previous, momentum, step)
             state.iteration += 1
         state.change = _relative_change(state.model / self.sigma, before / self.sigma) / count
+        entry = {
+            "iteration": state.iteration,
+            "relative_change": state.change,
+            "residual_rms": misfit * self.unit,
+            "flux": float(state.model.sum()) * sigma,
+            "noise_level": self.sigma * state.boost * sigma,
+        }
+        if all(map(math.isfinite, entry.values())):
+            state.history.append(entry)
         if state.boost > 1:
             state.levelled_at = state.iteration
-            if state.error < 4 * ALLOWED_ERROR:  # else the model would take the error for sky
+            # After a large correction the level waits a round, or the model would take errors for sky.
+            if not (corrected and state.error > 4 * ALLOWED_ERROR):
                 state.boost = max(1.0, state.boost * schedule.boost_decay)
 
     def _major_cycle(self) -> None:
         state = self.state
+        self.prior.release()
         finite = bool(torch.isfinite(state.model).all())
         gradient = self._exact_gradient(state.model) if finite else state.gradient * math.nan
         worse = not _rms(gradient) < 3 * max(_rms(self.dirty), _rms(state.gradient) / 2)
         if self.approximate:
             step, true = state.model - state.anchor, state.gradient - gradient
             expected = self.approximate(step)
-            wrong = _rms(true - expected)
-            state.mismatch = wrong / max(_rms(expected), 1e-30)
-            state.error = wrong / (self.noise * self.sigma * state.boost)
+            wrong, noise = true - expected, self.noise * self.sigma * state.boost
+            state.error, state.mismatch = _size(wrong) / noise, _size(wrong) / max(_size(expected), 1e-30)
             curvature = float((step * true).sum()) / max(float((step * expected).sum()), 1e-30)
-            log.debug(
-                "it %d boost %.1f change %.1e mismatch %.3f error %.2f curvature %.2f rms %.3f",
-                state.iteration,
-                state.boost,
-                state.change,
-                state.mismatch,
-                state.error,
-                curvature,
-                state.residual,
-            )
-            if worse or (state.error > FINAL_ERROR and (curvature > UNSAFE_CURVATURE or state.mismatch > 1)):
+            log.debug("iteration %d: error %.2f, curvature %.2f", state.iteration, state.error, curvature)
+            unsafe = curvature > UNSAFE_CURVATURE or _rms(wrong) > _rms(expected)
+            if worse or (unsafe and _rms(wrong) > FINAL_ERROR * noise):
                 self._tighten(gradient, undo=worse or curvature > 2)
                 return
         elif worse:
@@ -290,22 +253,8 @@ class Solver:
     def _review(self) -> None:
         """Check the noise level against the residual, and whether the run has converged."""
         state, last = self.state, self.state.residual
-        state.residual = (
-            noise_floor.residual_noise(
-                state.gradient.cpu().numpy(), state.model.cpu().numpy(), state.boost * self.sigma
-            )
-            / self.noise
-        )
-        sigma = self.problem.band.noise_level
-        state.history.append(
-            {
-                "iteration": state.iteration,
-                "relative_change": state.change,
-                "residual_rms": _rms(state.gradient) * self.unit,
-                "flux": float(state.model.sum()) * sigma,
-                "noise_level": self.sigma * state.boost * sigma,
-            }
-        )
+        residual, model = state.gradient.cpu().numpy(), state.model.cpu().numpy()
+        state.residual = noise_floor.residual_noise(residual, model, state.boost * self.sigma) / self.noise
         held = state.iteration - state.levelled_at
         if state.boost > 1 or held < EXACT_CYCLE:
             return
@@ -339,6 +288,5 @@ class Solver:
 
     def images(self) -> tuple[Array, Array]:
         """The last major cycle's model in Jy/pixel, and its exact residual in Jy/beam."""
-        return (self.state.anchor * self.problem.band.noise_level).cpu().numpy(), (
-            self.state.gradient * self.unit
-        ).cpu().numpy()
+        model, residual = self.state.anchor * self.problem.band.noise_level, self.state.gradient * self.unit
+        return model.cpu().numpy(), residual.cpu().numpy()

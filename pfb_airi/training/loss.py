@@ -13,7 +13,7 @@ def _log_power(error: Tensor, floor: float | Tensor) -> Tensor:
     return torch.log(error.square().mean((1, 2, 3), keepdim=True) + floor**2)
 
 
-def image_loss(image: Tensor, truth: Tensor, level: Tensor, dirty_error: Tensor) -> Tensor:
+def image_loss(image: Tensor, truth: Tensor, level: Tensor, dirty_error: Tensor, fine_tuning: bool) -> Tensor:
     """The loss of each image of a batch, [B, 1, 1, 1]; images are in units of the final noise level.
 
     Terms are logarithms, so a decibel counts alike in every problem: the linear error (bright
@@ -22,7 +22,9 @@ def image_loss(image: Tensor, truth: Tensor, level: Tensor, dirty_error: Tensor)
     """
     loss = _log_power(image - truth, 0.1 * level)
     loss = loss + 1.5 * _log_power(torch.log1p(image / level) - torch.log1p(truth / level), 0.03)
-    loss = loss + 0.3 * _log_power(dirty_error, 0.05 * level)
+    # Fine-tuning weighs the fit to the data more, which takes the bias out of compact sources' fluxes.
+    weight, floor = (0.9, 0.02) if fine_tuning else (0.3, 0.05)
+    loss = loss + weight * _log_power(dirty_error, floor * level)
     knee = level
     for _ in range(2):
         image, truth, knee = F.avg_pool2d(image, 6, 4, 1), F.avg_pool2d(truth, 6, 4, 1), knee / 2

@@ -29,7 +29,7 @@ class Pool:
     """Problems of one size, with peaks of up to `dynamic_range` noise levels.
 
     A new network runs free, so that all its gains learn. Fine-tuning caps and damps them as the
-    solver does, and dwells on the top of the range.
+    solver does.
     """
 
     def __init__(
@@ -52,8 +52,7 @@ class Pool:
     def _fresh(self) -> Problem:
         rng = self.rng
         # Most patches of a large image are far fainter than its peak, and some are empty.
-        power, empty = (rng.beta(1.7, 1.3), 0.08) if self.fine_tuning else (rng.beta(1.7, 1.9), 0.04)
-        sky = self.skies(rng, self.size, self.dynamic_range**power) * (rng.random() > empty)
+        sky = self.skies(rng, self.size, self.dynamic_range ** rng.beta(1.7, 1.9)) * (rng.random() > 0.04)
         fields = draw_problem(rng, sky, self.samplings[rng.integers(len(self.samplings))])
         elsewhere = 10 ** rng.uniform(0, 2) if rng.random() < 0.3 else 1
         fields["boost"] = np.array(max(1, AIRI.first_boost * fields["dirty"].max() * elsewhere))
@@ -76,7 +75,9 @@ class Pool:
                     x, x_before, AIRI.momentum, lambda y: shrinkage(convolve(y, unmeasured).add_(dirty))
                 )
         result = x.clone().requires_grad_()
-        loss = image_loss(result, batch["sky"], level, convolve(result - batch["sky"], batch["signal"]))
+        loss = image_loss(
+            result, batch["sky"], level, convolve(result - batch["sky"], batch["signal"]), self.fine_tuning
+        )
         (source,) = torch.autograd.grad(loss.sum(), result)
         with torch.no_grad():
             passed = shrinkage.keep * (x > 0) * ADJOINT_MEMORY

@@ -12,8 +12,9 @@ from pfb_airi.errors import DivergenceError
 from pfb_airi.priors.learned import LearnedPrior
 from pfb_airi.priors.shelf import Member, load_denoiser
 from pfb_airi.simulation.scores import decibels
-from pfb_airi.solver.forward_backward import Problem, Settings, Solver
+from pfb_airi.solver.forward_backward import Solver
 from pfb_airi.solver.iteration import AIRI
+from pfb_airi.solver.state import Problem, Settings
 from pfb_airi.training.images import procedural
 from pfb_airi.training.loss import jacobian_norms
 from pfb_airi.training.problems import draw_problem, random_sampling

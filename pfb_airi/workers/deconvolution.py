@@ -27,7 +27,8 @@ from pfb_airi.priors.sara import SaraPrior
 from pfb_airi.priors.shelf import Member
 from pfb_airi.progress import progress
 from pfb_airi.solver import iteration
-from pfb_airi.solver.forward_backward import Approximation, Problem, Settings, Solver, State
+from pfb_airi.solver.forward_backward import Solver
+from pfb_airi.solver.state import Approximation, Problem, Settings, State
 from pfb_airi.version import VERSION
 from pfb_airi.workers import measurement
 from pfb_airi.workers.measurement import Measurement
@@ -136,6 +137,7 @@ def _prior(job: Job, index: int, dirty: Array, chosen: list[torch.device]) -> Pr
         low,
         options.facet_size,
         store.bands[index].shortest_baseline * store.geometry.cell,
+        options.plain,
     )
 
 

@@ -154,7 +154,7 @@ def _sections(runs: list[_Run]) -> dict[str, dict[str, list[str | None]]]:
             if kind == "residual":
                 sections["Diagnostics"]["Residual histogram"][column] = plots.histogram(image, run.rms)
         if histories := [band["history"] for band in run.summary.get("bands", []) if band.get("history")]:
-            sections["Diagnostics"]["Convergence, at each major cycle"][column] = plots.convergence(histories)
+            sections["Diagnostics"]["Convergence"][column] = plots.convergence(histories)
         if run.store:
             sections["Diagnostics"]["uv coverage"][column] = plots.uv_coverage(
                 run.from_store("signal_density"), run.store.geometry.cell
