@@ -7,6 +7,8 @@ import torch
 from scipy.fft import next_fast_len
 from torch import Tensor
 
+TYPICAL_BASELINE = 0.1  # cycles per pixel
+
 
 @dataclass(frozen=True)
 class Convolution:
@@ -27,6 +29,17 @@ def _window(x: Tensor, flat: float) -> Tensor:
     return (1 - x) * torch.cos(math.pi * x) + torch.sin(math.pi * x) / math.pi
 
 
+def _spectrum(psf: Tensor, shape: tuple[int, int], reach: float, flat: float) -> Tensor:
+    kernel, indices, windows = psf.new_zeros(shape), [], []
+    for side, period in zip(psf.shape, shape, strict=True):
+        half = int(min(reach, (side - 1) // 2, period // 2 - 1))
+        indices.append(torch.arange(-half, half + 1, device=psf.device))
+        windows.append(_window(indices[-1] / (half + 1), flat))
+    y, x = indices[0][:, None], indices[1]
+    kernel[y, x] = psf[y + psf.shape[0] // 2, x + psf.shape[1] // 2] * windows[0][:, None] * windows[1]
+    return torch.fft.rfft2(kernel).real
+
+
 def psf_convolution(
     psf: Tensor, image_shape: tuple[int, int], reach: float, padding: float, flat: float
 ) -> Convolution:
@@ -36,14 +49,11 @@ def psf_convolution(
     doubled grid, this is the Hessian itself but for the w-term.
     """
     rows, columns = (2 * next_fast_len(math.ceil(side * (1 + padding) / 2), True) for side in image_shape)
-    kernel, indices, windows = psf.new_zeros(rows, columns), [], []
-    for side, period in zip(psf.shape, (rows, columns), strict=True):
-        half = int(min(reach, (side - 1) // 2, period // 2 - 1))
-        indices.append(torch.arange(-half, half + 1, device=psf.device))
-        windows.append(_window(indices[-1] / (half + 1), flat))
-    y, x = indices[0][:, None], indices[1]
-    kernel[y, x] = psf[y + psf.shape[0] // 2, x + psf.shape[1] // 2] * windows[0][:, None] * windows[1]
-    spectrum = torch.fft.rfft2(kernel).real
+    spectrum, whole = _spectrum(psf, (rows, columns), reach, flat), max(psf.shape) / 2
+    if reach < whole:  # short baselines have little w, so their sidelobes hold across the image
+        v, u = torch.fft.fftfreq(rows, device=psf.device), torch.fft.rfftfreq(columns, device=psf.device)
+        short = torch.exp(-((v[:, None] ** 2 + u**2) / (TYPICAL_BASELINE * reach / whole) ** 2).clamp(max=50))
+        spectrum = spectrum.lerp(_spectrum(psf, (rows, columns), whole, flat), short)
     if flat < 1:  # the taper rings, and a Hessian has no negative power
         spectrum = spectrum.clamp(0, 1.2)
     return Convolution(torch.stack([spectrum, spectrum], dim=-1), (rows, columns))

@@ -17,7 +17,7 @@ from torch import Tensor
 
 DIRECTIONS = (1, 4, 6, 6, 4, 2, 1)  # filters for each order of derivative
 CHANNELS = sum(DIRECTIONS)
-STRIP_PIXELS = 2**16  # per thread: a strip's coefficients then stay in the processor's cache
+STRIP_PIXELS = 2**17  # per thread: a strip's coefficients then stay in the processor's cache
 
 
 @cache

@@ -24,7 +24,7 @@ from pfb_airi.solver.state import Approximation, Problem, Settings, State
 log = logging.getLogger(__name__)
 ALLOWED_ERROR = 0.5  # of the approximate gradient, over the noise in it
 FINAL_ERROR = 0.25  # the same, in the last major cycle
-PEAK_SHARE = 0.1
+PEAK_SHARE, BLOCK_SHARE, BLOCK = 0.1, 1.0, 16
 UNSAFE_CURVATURE = 1.4  # H over G along a step; from 2 on, even major cycles without momentum diverge
 LONGEST_CYCLE, EXACT_CYCLE = 128, 16  # iterations
 SETTLED = 2e-3  # relative change per iteration under which the residual shows the noise
@@ -35,10 +35,15 @@ def _rms(image: Tensor) -> float:
     return float(torch.linalg.vector_norm(image)) / math.sqrt(image.numel())
 
 
-def _size(image: Tensor) -> float:
-    """The rms, or a share of the peak: in a large image, one bright source hardly moves the rms."""
-    low, high = torch.aminmax(image)
-    return max(_rms(image), PEAK_SHARE * max(-float(low), float(high)))
+def _sizes(image: Tensor) -> Array:
+    """Three sizes that noise would make about equal: of the whole, of the peak, and of the broadest peak.
+
+    In a large image, one bright source or one faint patch hardly moves the rms.
+    """
+    blocks = torch.nn.functional.avg_pool2d(image[None], BLOCK)
+    return np.array(
+        [_rms(image), PEAK_SHARE * float(image.abs().max()), BLOCK_SHARE * float(blocks.abs().max())]
+    )
 
 
 def _relative_change(new: Tensor, old: Tensor) -> float:
@@ -148,9 +153,9 @@ class Solver:
     def _needs_correction(self, guide: Tensor, age: int) -> bool:
         """Whether the approximation has drifted, or the run waits for an exact residual."""
         state, settings = self.state, self.settings
-        if math.isinf(state.mismatch) or age >= LONGEST_CYCLE:
+        if not state.mismatch or age >= LONGEST_CYCLE:
             return True
-        drift = state.mismatch * _size(guide - state.model - state.gradient)
+        drift = (state.mismatch * _sizes(guide - state.model - state.gradient)).max()
         if drift > ALLOWED_ERROR * self.noise * self.sigma * state.boost:
             return True
         if state.level_checked:
@@ -198,7 +203,11 @@ class Solver:
             step, true = state.model - state.anchor, state.gradient - gradient
             expected = self.approximate(step)
             wrong, noise = true - expected, self.noise * self.sigma * state.boost
-            state.error, state.mismatch = _size(wrong) / noise, _size(wrong) / max(_size(expected), 1e-30)
+            sizes = _sizes(wrong)
+            state.error, state.mismatch = (
+                float(sizes.max()) / noise,
+                (sizes / (_sizes(expected) + 1e-30)).tolist(),
+            )
             curvature = float((step * true).sum()) / max(float((step * expected).sum()), 1e-30)
             log.debug("iteration %d: error %.2f, curvature %.2f", state.iteration, state.error, curvature)
             unsafe = curvature > UNSAFE_CURVATURE or _rms(wrong) > _rms(expected)
@@ -228,7 +237,7 @@ class Solver:
             self._undo_cycle()
         else:
             state.anchor, state.gradient, state.anchored_at = state.model, gradient, state.iteration
-        state.approximation, state.mismatch, state.error = state.approximation + 1, math.inf, 0.0
+        state.approximation, state.mismatch, state.error = state.approximation + 1, [], 0.0
         self._choose_approximation()
         better = "a wider one" if self.approximate else "the exact operator"
         log.info(

@@ -49,7 +49,7 @@ class State:
     levelled_at: int = 0  # when the noise level last changed
     approximation: int = 0  # index; past the last one, the Hessian is exact
     accelerated: bool = True
-    mismatch: float = math.inf  # |(H - G) d| / |G d| for the last major cycle's step d
+    mismatch: list[float] = field(default_factory=list)  # |(H - G) d| / |G d| for the last cycle's step d
     error: float = 0.0  # that the cycle found in the approximate gradient, over the noise in it
     change: float = 1.0
     residual: float = math.inf  # robust rms over the thermal noise

@@ -6,7 +6,6 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -107,18 +106,16 @@ def _approximations(
             torch.from_numpy(psf / band.operator_norm).to(device), geometry.shape, reach, padding, flat
         )
 
-    def tapered(padding: float) -> Approximation:
-        return convolution(
-            store.image(index, "psf"), max(64, 2 * coherent), padding, 0.5 if padding > 0.1 else 0.3
-        )
+    def tapered() -> Approximation:
+        return convolution(store.image(index, "psf"), max(64, 2 * coherent), 0.02, 0.3)
 
     def doubled() -> Approximation:
         wide = replace(geometry, width=2 * geometry.width, height=2 * geometry.height)
         return convolution(operator.psf(band.accuracy, wide), math.inf, 1.0, 1.0)
 
     if coherent < side / 2 or geometry.radius > 0.35:
-        return [partial(tapered, 0.02)]
-    return [doubled] if geometry.pixels <= SMALL_IMAGE else [partial(tapered, 0.02), doubled]
+        return [tapered]
+    return [doubled] if geometry.pixels <= SMALL_IMAGE else [tapered, doubled]
 
 
 def _prior(job: Job, index: int, dirty: Array, chosen: list[torch.device]) -> Prior:
