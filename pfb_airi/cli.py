@@ -1,5 +1,6 @@
 """The command line, made from the declarations in `commands`."""
 
+import io
 import json
 import logging
 import signal
@@ -45,6 +46,8 @@ def _command(command: Command) -> click.Command:
         log.setLevel(logging.INFO)
         signal.signal(signal.SIGTERM, _terminate)  # so that unfinished outputs are cleared away
         reuse_freed_memory()
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # users' names, on an ASCII terminal
         try:
             result = command.run(given)
         except PfbAiriError as error:

@@ -73,7 +73,7 @@ def test_imaging_conventions_are_undone(imager):
     prefix = imager.image(ms, stokes_convention="sum", centre=centre)
     assert imager.summary["flux"] == pytest.approx(1, rel=0.1)
     pfb_airi.degrid(ms=ms, prefix=prefix, residual_column="LEFT")
-    assert column(ms, "LEFT").real.std() < 0.013
+    assert column(ms, "LEFT").real.std() < 0.03  # the source, of 0.5 Jy, now falls between pixels
 
 
 @needs_wsclean

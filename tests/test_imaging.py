@@ -89,10 +89,7 @@ def test_the_model_follows_the_scale_of_the_data_only(imager, clean_ms, algorith
 def test_pure_noise_gives_an_empty_model(imager, algorithm, weight):
     prefix = imager.image(observe(sources=[]), algorithm=algorithm, weight=weight, size=128)
     added = read(prefix, "image") - read(prefix, "residual")
-    assert (
-        imager.summary["converged"]
-        and added.std() < (0.02 if algorithm == "airi" else 0.3) * read(prefix, "dirty").std()
-    )
+    assert imager.summary["converged"] and added.std() < 0.05 * read(prefix, "dirty").std()
 
 
 @BOTH

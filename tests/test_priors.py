@@ -170,7 +170,12 @@ def test_onnx_shelf_at_any_size(tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("1e-4,gone.onnx", "line 1: there is no file"), ("net.onnx,1e-4", "line 1: expected"), ("", "lists no")],
+    [
+        ("1e-4,gone.onnx", "line 1: there is no file"),
+        ("net.onnx,1e-4", "line 1: expected"),
+        ("#REF!,net.onnx", "line 1: expected"),
+        ("", "lists no"),
+    ],
 )
 def test_bad_shelves(tmp_path, text, cause):
     (tmp_path / "shelf.csv").write_text(text)

@@ -19,7 +19,10 @@ from pfb_airi.priors.shelf import Member, nearest_below
 log = logging.getLogger(__name__)
 COMPACT_FACET, PLAIN_FACET = 1408, 512  # a few hundred MB of activations in each case
 QUICK_ROUNDS, SETTLING_ROUNDS = 2, 5  # after which the weights of the running mean fall as 1/n and 1/n^3
-SMALLEST_WEIGHT = 0.01  # below it the network is no longer run
+SMALLEST_WEIGHT = 0.06  # below it the denoiser has settled, and the network is no longer run
+# A settled denoiser also pulls by this much towards the model that it settled on. Structure that
+# neither the data nor the gains determine then has one fixed point, and does not creep.
+SETTLED_PULL = 0.015
 IMPROVEMENT = 0.95  # a round that cuts the misfit by more than this factor is not counted
 # A positive model can fit negative errors by standing on a pedestal that no baseline measures. A small
 # threshold on every pixel pulls that down; in noise levels, it is this times the hole, up to the second.
@@ -34,7 +37,7 @@ class LearnedPrior:
 
     `densities` are the spectra of H / L and of the thermal noise, `peak` is the dirty image's, and
     `hole` is the shortest baseline in cycles per pixel. With `plain`, each round takes the network's
-    choice as it is.
+    choice as it is. `slowness` is how much weaker the weakest useful measurements are than usual.
     """
 
     def __init__(
@@ -47,6 +50,7 @@ class LearnedPrior:
         facet_size: int | None = None,
         hole: float = 0.0,
         plain: bool = False,
+        slowness: float = 1.0,
     ) -> None:
         self.members, self.peak, self.densities = members, peak, densities
         self.devices, self.low_precision, self.facet_size = devices, low_precision, facet_size
@@ -56,6 +60,8 @@ class LearnedPrior:
         self.multiple = 1
         self.rounds, self.misfit = 0, math.inf  # rounds at the final noise level that did not improve on this
         self.logits: list[Tensor] = []
+        self.settled_on: Tensor | None = None
+        self.pull = SETTLED_PULL / slowness
 
     def _choose(self, model: Tensor, level: float, boost: float) -> None:
         if len(self.members) > 1 and boost == 1:
@@ -122,9 +128,10 @@ class LearnedPrior:
 
     def adapt(self, guide: Tensor, model: Tensor, level: float, boost: float) -> None:
         weight = 1.0 if self.plain else self._mean_weight(guide, model, boost)
-        settled = bool(self.logits) and weight < SMALLEST_WEIGHT
-        if not settled:
-            self.held = None
+        if self.logits and weight < SMALLEST_WEIGHT:
+            self.settled_on = model if self.settled_on is None else self.settled_on
+        else:
+            self.held = self.settled_on = None
             self._choose(model, level, boost)
             if not isinstance(next(iter(self.networks.values())), CompactNetwork):
                 self.held = partial(self._scaled, level * boost)
@@ -144,6 +151,8 @@ class LearnedPrior:
 
     def __call__(self, image: Tensor) -> Tensor:
         assert self.held, "adapt comes first"
+        if self.settled_on is not None:
+            image = image.lerp(self.settled_on, self.pull)
         return self.held(self._padded(image))[0, 0, : image.shape[0], : image.shape[1]]
 
     def release(self) -> None:
@@ -151,15 +160,18 @@ class LearnedPrior:
 
     def state(self) -> dict[str, Tensor]:
         numbers = torch.tensor([self.peak, self.misfit, self.rounds, self.chosen], dtype=torch.float64)
-        return {"numbers": numbers} | {f"logits{index}": part for index, part in enumerate(self.logits)}
+        settled = {} if self.settled_on is None else {"settled": self.settled_on}
+        return {"numbers": numbers, **settled} | {
+            f"logits{index}": part for index, part in enumerate(self.logits)
+        }
 
     def restore(self, state: dict[str, Tensor]) -> None:
         self.rounds, self.misfit, self.logits = 0, math.inf, []
-        self.held = None
+        self.held, self.settled_on = None, state.get("settled")
         if state:
             self.peak, self.misfit, rounds, chosen = state["numbers"].tolist()
             self.rounds, self.chosen, self.networks = int(rounds), int(chosen), {}
-            parts = (state[f"logits{index}"] for index in range(len(state) - 1))
+            parts = (state[name] for name in sorted(state) if name.startswith("logits"))
             self.logits = [part.contiguous(memory_format=torch.channels_last) for part in parts]
 
     def summary(self) -> dict[str, Any]:

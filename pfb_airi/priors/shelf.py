@@ -4,6 +4,7 @@ import csv
 import hashlib
 import json
 import math
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from pfb_airi.priors.onnx_network import OnnxNetwork
 
 FORMAT, FORMAT_VERSION = "pfb-airi denoiser", 1
 SHIPPED = Path(__file__).parent / "weights"
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")  # but not a spreadsheet's error, such as #VALUE!
 Trainable = CompactNetwork | DnCNN
 
 
@@ -93,10 +95,10 @@ def _read_csv(path: Path) -> list[Member]:
             if cell.strip()
         ]
         names_network = any(suffix in line.lower() for suffix in (".onnx", ".safetensors"))
-        if not cells or cells[0].startswith("#") or not (members or names_network):
+        if not cells or _COMMENT.match(cells[0]) or not (members or names_network):
             continue  # blank, a comment or a heading
         try:
-            text, name = cells
+            text, name, *_ = cells
             if not 0 < (level := float(text.replace(",", "."))) < math.inf:
                 raise ValueError
         except ValueError:

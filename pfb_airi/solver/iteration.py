@@ -6,7 +6,15 @@ from dataclasses import dataclass, replace
 
 from torch import Tensor
 
-EVEN_NORM, LONGEST_STRETCH = 50.0, 5.0
+EVEN_NORM, LONGEST_STRETCH, LONGEST_ROUND = 50.0, 5.0, 2.5
+
+
+def stretch_for(operator_norm: float) -> float:
+    """How many times slower than usual the weakest useful measurements converge, with momentum.
+
+    The PSF's peak of 1 is the mean of H's spectrum, so L measures how uneven the weights are.
+    """
+    return min(max(math.sqrt(operator_norm / EVEN_NORM), 1), LONGEST_STRETCH)
 
 
 @dataclass(frozen=True)
@@ -24,16 +32,16 @@ class Schedule:
     averaged: bool = False
 
     def for_norm(self, operator_norm: float) -> "Schedule":
-        """Longer rounds and more momentum for an ill-conditioned problem.
-
-        The PSF's peak of 1 is the mean of H's spectrum, so L measures how uneven the weights are.
-        """
+        """Longer rounds and more momentum for an ill-conditioned problem."""
         if not self.momentum:
             return self
-        stretch = min(max(math.sqrt(operator_norm / EVEN_NORM), 1), LONGEST_STRETCH)
+        stretch = stretch_for(operator_norm)
         momentum = 1 - (1 - self.momentum) / stretch
         return replace(
-            self, round=round(self.round * stretch), momentum=momentum, tolerance=self.tolerance / stretch
+            self,
+            round=round(self.round * min(stretch, LONGEST_ROUND)),
+            momentum=momentum,
+            tolerance=self.tolerance / min(stretch, LONGEST_ROUND),
         )
 
 

@@ -135,6 +135,7 @@ def _prior(job: Job, index: int, dirty: Array, chosen: list[torch.device]) -> Pr
         options.facet_size,
         store.bands[index].shortest_baseline * store.geometry.cell,
         options.plain,
+        iteration.stretch_for(store.bands[index].operator_norm) ** 2,
     )
 
 
