@@ -27,6 +27,7 @@ IMPROVEMENT = 0.95  # a round that cuts the misfit by more than this factor is n
 # A positive model can fit negative errors by standing on a pedestal that no baseline measures. A small
 # threshold on every pixel pulls that down; in noise levels, it is this times the hole, up to the second.
 PEDESTAL_PULL, STRONGEST_PEDESTAL_PULL = 2.0, 0.02
+EARLY_PULL = 0.1  # more during continuation, when a pedestal would otherwise grow from sidelobes
 CLEARING = 0.1  # a threshold where the network drops pixels, so that empty sky is exactly zero
 COMPACT_LEVEL = 0.88  # of the noise level: at all of it, the network passes over 5 sigma sources
 PEAK_CHANGE = 0.1  # the choice of network is revised when the peak has moved by this much
@@ -145,6 +146,7 @@ class LearnedPrior:
             sigma = COMPACT_LEVEL * level * boost
             self.multiple, self.held = CompactNetwork.multiple, Shrinkage.from_logits(self.logits, sigma)
             pedestal = min(PEDESTAL_PULL * self.hole, STRONGEST_PEDESTAL_PULL)
+            pedestal += EARLY_PULL * (1 - 1 / boost)
             self.held.threshold.add_(
                 torch.rsub(self.held.keep, (pedestal + CLEARING) * sigma, alpha=CLEARING * sigma)
             )

@@ -25,6 +25,7 @@ from pfb_airi.priors.learned import LearnedPrior
 from pfb_airi.priors.sara import SaraPrior
 from pfb_airi.priors.shelf import Member
 from pfb_airi.progress import progress
+from pfb_airi.resources import available_memory
 from pfb_airi.solver import iteration
 from pfb_airi.solver.forward_backward import Solver
 from pfb_airi.solver.state import Approximation, Problem, Settings, State
@@ -113,9 +114,10 @@ def _approximations(
         wide = replace(geometry, width=2 * geometry.width, height=2 * geometry.height)
         return convolution(operator.psf(band.accuracy, wide), math.inf, 1.0, 1.0)
 
-    if coherent < side / 2 or geometry.radius > 0.35:
-        return [tapered]
-    return [doubled] if geometry.pixels <= SMALL_IMAGE else [tapered, doubled]
+    narrow = coherent >= side / 2
+    if geometry.radius > 0.35 or 8 * measurement.gridding_bytes(geometry, 0) > available_memory():
+        return [tapered]  # a doubled image would cross the horizon, or not fit
+    return [doubled] if narrow and geometry.pixels <= SMALL_IMAGE else [tapered, doubled]
 
 
 def _prior(job: Job, index: int, dirty: Array, chosen: list[torch.device]) -> Prior:
