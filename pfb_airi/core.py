@@ -139,6 +139,10 @@ class Prior(Protocol):
 
     def __call__(self, image: Tensor) -> Tensor: ...
 
+    @property
+    def provisional(self) -> bool:
+        """Whether it may yet change by more than the model's own change shows, so the run must go on."""
+
     def release(self) -> None:
         """Free what the next `adapt` can rebuild, to make room for the gridder."""
 

@@ -11,6 +11,7 @@ from conftest import (
     CELL,
     GRID,
     SOURCES,
+    Sky,
     command,
     cosines,
     direct_sum,
@@ -245,8 +246,6 @@ def test_the_shelf_choice_follows_the_peak(imager, clean_ms):
 
 
 def test_headers_hold_any_name(imager):
-    from conftest import Sky
-
     prefix = imager.image(
         imager.ms(observe(), sky=Sky(name="η Car's\n/ " + "x" * 90)), max_iterations=10, **GRID
     )
@@ -258,3 +257,14 @@ def test_headers_hold_any_name(imager):
             64,
             64,
         )
+
+
+def test_sidelobes_of_a_bright_extended_source_leave_no_pedestal(imager):
+    y, x = np.mgrid[:384, :384]
+    sky = 0.05 * np.clip(1 - ((x - 220) / 30) ** 2 - ((y - 100) / 22) ** 2, 0, None)
+    fits.writeto(imager.folder / "sky.fits", sky)
+    made = pfb_airi.simulate(
+        ms=imager.folder / "a.ms", sky=imager.folder / "sky.fits", channels=1, integrations=60, seed=1
+    )
+    model = read(imager.image(imager.folder / "a.ms", size=384, scale=made["scale"], min_uv="60m"), "model")
+    assert model.sum() == pytest.approx(sky.sum(), rel=0.02)

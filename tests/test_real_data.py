@@ -1,7 +1,10 @@
 """Public Measurement Sets, where they are present beside the checkout."""
 
+import shutil
+
 import numpy as np
 import pytest
+from casacore import tables
 from conftest import needs_wsclean, peak, read, wsclean
 
 from pfb_airi.errors import InputError
@@ -24,10 +27,6 @@ SETS = {
 @needs_wsclean
 @pytest.mark.parametrize("name", SETS)
 def test_dirty_image_is_wscleans_given_the_same_weights(imager, real_ms, name):
-    import shutil
-
-    from casacore import tables
-
     size, scale, selection, top, place = SETS[name]
     ms, theirs = shutil.copytree(real_ms(name), imager.folder / "copy.ms"), imager.name()
     with tables.table(str(ms), readonly=False, ack=False) as table:

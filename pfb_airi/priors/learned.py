@@ -157,6 +157,10 @@ class LearnedPrior:
             image = image.lerp(self.settled_on, self.pull)
         return self.held(self._padded(image))[0, 0, : image.shape[0], : image.shape[1]]
 
+    @property
+    def provisional(self) -> bool:
+        return bool(self.logits) and not self.plain and self.settled_on is None
+
     def release(self) -> None:
         self.held = None
 

@@ -64,6 +64,10 @@ class SaraPrior:
             result = (image - self.removed).relu_()
         return result
 
+    @property
+    def provisional(self) -> bool:
+        return False
+
     def release(self) -> None:
         self.bounds = []
 

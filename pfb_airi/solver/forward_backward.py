@@ -159,8 +159,11 @@ class Solver:
         if drift > ALLOWED_ERROR * self.noise * self.sigma * state.boost:
             return True
         if state.level_checked:
-            return state.boost == 1 and age >= EXACT_CYCLE and state.change < settings.tolerance
+            return state.boost == 1 and age >= EXACT_CYCLE and self._is_still()
         return state.boost == 1 and age >= 3 * settings.schedule.round and state.change < SETTLED
+
+    def _is_still(self) -> bool:
+        return self.state.change < self.settings.tolerance and not self.prior.provisional
 
     def _round(self, guide: Tensor) -> None:
         state, schedule, sigma = self.state, self.settings.schedule, self.problem.band.noise_level
@@ -271,7 +274,7 @@ class Solver:
             settled = state.change < SETTLED or held >= PATIENCE
             self._check_level(steady=settled and state.residual > 0.95 * last)
         if state.level_checked and state.levelled_at < state.iteration:
-            state.converged = state.change < self.settings.tolerance and state.error < FINAL_ERROR
+            state.converged = self._is_still() and state.error < FINAL_ERROR
 
     def _check_level(self, steady: bool) -> None:
         """A high residual means errors in the data only once it is `steady`."""
