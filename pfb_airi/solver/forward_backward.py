@@ -155,7 +155,7 @@ class Solver:
         state, settings = self.state, self.settings
         if not state.mismatch or age >= LONGEST_CYCLE:
             return True
-        drift = (state.mismatch * _sizes(guide - state.model - state.gradient)).max()
+        drift = (_sizes(guide - state.model - state.gradient) * state.mismatch).max()
         if drift > ALLOWED_ERROR * self.noise * self.sigma * state.boost:
             return True
         if state.level_checked:
@@ -270,7 +270,8 @@ class Solver:
         held = state.iteration - state.levelled_at
         if state.boost > 1 or held < EXACT_CYCLE:
             return
-        if not state.level_checked:
+        # A level that passed once is checked again, since the model may since have grown a pedestal.
+        if not self.settings.noise_level and state.revisions < noise_floor.MOST_REVISIONS:
             settled = state.change < SETTLED or held >= PATIENCE
             self._check_level(steady=settled and state.residual > 0.95 * last)
         if state.level_checked and state.levelled_at < state.iteration:
@@ -284,7 +285,7 @@ class Solver:
             state.level, state.residual, bias, float(state.model.max()), band.noise_is_bound
         )
         if level == state.level:
-            state.level_checked = steady or not band.noise_is_bound
+            state.level_checked |= steady or not band.noise_is_bound
         elif steady or level < state.level:
             sigma = level * settings.regularisation * band.noise_level
             log.info(

@@ -17,7 +17,9 @@ def residual_noise(residual: Array, model: Array, noise_level: float) -> float:
     """The robust rms of a residual away from emission, where the model has not absorbed the errors."""
     stride = max(1, round(math.sqrt(model.size / 2**18)))
     residual, empty = residual[::stride, ::stride], model[::stride, ::stride] < 0.05 * noise_level
-    return robust_rms(residual[empty] if np.mean(empty) > 0.1 else residual.ravel())
+    values = residual[empty] if np.mean(empty) > 0.03 else residual.ravel()
+    # About zero, not about the median: beside a pedestal, the errors that are left are all negative.
+    return robust_rms(np.concatenate([values, -values]))
 
 
 def revised_level(level: float, residual: float, bias: float, peak: float, may_fall: bool) -> float:
