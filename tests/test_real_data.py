@@ -52,7 +52,8 @@ def test_every_set_images(imager, real_ms, name):
     prefix = imager.image(real_ms(name), size=min(size, 256), scale=scale, max_iterations=600, **selection)
     image, dirty = read(prefix, "image"), read(prefix, "dirty")
     assert np.isfinite(image).all() and read(prefix, "residual").std() < 1.01 * dirty.std()
-    assert 0.5 * dirty.max() < image.max() < 3 * dirty.max()
+    # With eight antennas, as in the EHT's set, more than half of the dirty peak is sidelobes.
+    assert 0.25 * dirty.max() < image.max() < 3 * dirty.max()
 
 
 @pytest.mark.parametrize(
