@@ -47,6 +47,15 @@ def test_a_resumed_run_gives_the_same_result(imager, clean_ms, monkeypatch, capl
     assert np.array_equal(read(prefix, "MFS-model"), read(whole, "MFS-model"))
 
 
+def test_a_resumed_run_keeps_its_operator_whatever_memory_is_free(imager, clean_ms, monkeypatch):
+    options = {"tolerance": 0, "max_iterations": 120}
+    whole, prefix = imager.image(clean_ms, weight="natural", **options), imager.name()
+    interrupted(monkeypatch, 5, pfb_airi.image, ms=clean_ms, prefix=prefix, **GRID | options)
+    monkeypatch.setattr("pfb_airi.workers.plan.available_memory", lambda: 0)
+    pfb_airi.image(ms=clean_ms, prefix=prefix, **GRID | options)
+    assert np.array_equal(read(prefix, "model"), read(whole, "model"))
+
+
 @pytest.mark.parametrize(
     "change", [{"scale": "7arcsec"}, {"weight": "uniform"}, {"regularisation": 3}, {"scans": 1}]
 )

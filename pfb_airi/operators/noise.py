@@ -102,9 +102,16 @@ def pool(scales: list[NoiseScale]) -> list[float]:
     return np.exp(np.where(agree, np.average(logs[agree], weights=errors[agree] ** -2), logs)).tolist()
 
 
-def robust_rms(image: Array) -> float:
-    """The standard deviation of an image's noise, from the median absolute deviation."""
+def thinned(image: Array) -> Array:
+    """Evenly spaced pixels of an image, enough for its statistics."""
     stride = max(1, round(math.sqrt(image.size / 2**18)))
-    values = image[::stride, ::stride] if image.ndim == 2 else image
+    return image[::stride, ::stride]
+
+
+def robust_rms(image: Array, centre: float | None = None) -> float:
+    """The standard deviation of an image's noise, from the median deviation from `centre` or the median."""
+    values = thinned(image) if image.ndim == 2 else image
     values = values[np.isfinite(values) & (values != 0)]
-    return 1.4826 * float(np.median(np.abs(values - np.median(values)))) if values.size else 0.0
+    if not values.size:
+        return 0.0
+    return 1.4826 * float(np.median(np.abs(values - (np.median(values) if centre is None else centre))))

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from pfb_airi.core import Array
-from pfb_airi.operators.noise import robust_rms
+from pfb_airi.operators.noise import robust_rms, thinned
 
 EXCESS = 1.2  # a residual up to this much above the noise is taken to be noise
 MODEL_SHARE = 2.5  # the errors' variance over what is left of it in the residual: the model absorbs the rest
@@ -15,11 +15,10 @@ MOST_REVISIONS = 6
 
 def residual_noise(residual: Array, model: Array, noise_level: float) -> float:
     """The robust rms of a residual away from emission, where the model has not absorbed the errors."""
-    stride = max(1, round(math.sqrt(model.size / 2**18)))
-    residual, empty = residual[::stride, ::stride], model[::stride, ::stride] < 0.05 * noise_level
+    residual, empty = thinned(residual), thinned(model) < 0.05 * noise_level
     values = residual[empty] if np.mean(empty) > 0.03 else residual.ravel()
     # About zero, not about the median: beside a pedestal, the errors that are left are all negative.
-    return robust_rms(np.concatenate([values, -values]))
+    return robust_rms(values, centre=0)
 
 
 def revised_level(level: float, residual: float, bias: float, peak: float, may_fall: bool) -> float:

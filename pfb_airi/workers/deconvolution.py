@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -13,31 +12,29 @@ import numpy as np
 import torch
 
 from pfb_airi.cluster import Cluster
-from pfb_airi.core import PUBLISHED_STEP, Array, Band, Geometry, Hessian, Prior
+from pfb_airi.core import PUBLISHED_STEP, Array, Geometry, Prior
 from pfb_airi.errors import DivergenceError, InputError, InterruptError
 from pfb_airi.io import checkpoints, images
 from pfb_airi.io.fits import Plane
 from pfb_airi.io.stores import GridStore
-from pfb_airi.operators import devices, norm
-from pfb_airi.operators.convolution import psf_convolution
+from pfb_airi.operators import devices
 from pfb_airi.options.imaging import AiriOptions, UsaraOptions
 from pfb_airi.priors.learned import LearnedPrior
 from pfb_airi.priors.sara import SaraPrior
 from pfb_airi.priors.shelf import Member
 from pfb_airi.progress import progress
-from pfb_airi.resources import available_memory
 from pfb_airi.solver import iteration
 from pfb_airi.solver.forward_backward import Solver
-from pfb_airi.solver.state import Approximation, Problem, Settings, State
+from pfb_airi.solver.state import Problem, Settings, State
 from pfb_airi.version import VERSION
 from pfb_airi.workers import measurement
 from pfb_airi.workers.measurement import Measurement
+from pfb_airi.workers.plan import Plan
 
 log = logging.getLogger(__name__)
 CHECKPOINT_SECONDS = 300.0
 PRIOR = "prior."  # starts the names of its tensors in a checkpoint
 PIXELS_PER_THREAD = 2**15  # with fewer, threads only wait for each other
-SMALL_IMAGE = 800**2  # pixels up to which a doubled grid costs less than the major cycles that it saves
 _INERT = (
     "prefix",
     "grid",
@@ -94,32 +91,6 @@ def read_start(source: Path | None, geometry: Geometry, bands: int, band: int) -
     return start
 
 
-def _approximations(
-    store: GridStore, index: int, operator: Measurement, device: torch.device
-) -> list[Callable[[], Approximation]]:
-    geometry, band = store.geometry, store.bands[index]
-    side = max(geometry.shape)
-    # At this distance from a source near the edge, the w-term has turned its sidelobes by a radian.
-    coherent = 1 / max(math.pi * band.w_rms * side * geometry.cell**2, 1e-12)
-
-    def convolution(psf: Array, reach: float, padding: float, flat: float) -> Approximation:
-        return psf_convolution(
-            torch.from_numpy(psf / band.operator_norm).to(device), geometry.shape, reach, padding, flat
-        )
-
-    def tapered() -> Approximation:
-        return convolution(store.image(index, "psf"), max(64, 2 * coherent), 0.02, 0.3)
-
-    def doubled() -> Approximation:
-        wide = replace(geometry, width=2 * geometry.width, height=2 * geometry.height)
-        return convolution(operator.psf(band.accuracy, wide), math.inf, 1.0, 1.0)
-
-    narrow = coherent >= side / 2
-    if geometry.radius > 0.35 or 8 * measurement.gridding_bytes(geometry, 0) > available_memory():
-        return [tapered]  # a doubled image would cross the horizon, or not fit
-    return [doubled] if narrow and geometry.pixels <= SMALL_IMAGE else [tapered, doubled]
-
-
 def _prior(job: Job, index: int, dirty: Array, chosen: list[torch.device]) -> Prior:
     options, store = job.options, job.store
     if not isinstance(options, AiriOptions):
@@ -149,12 +120,6 @@ def _key(job: Job, *inputs: Array | None) -> str:
     for image in inputs:
         digest.update(b"none" if image is None else np.ascontiguousarray(image).data)
     return digest.hexdigest()
-
-
-def _exact_norm(band: Band, hessian: Hessian, shape: tuple[int, int]) -> Band:
-    """A step of 1.98 / L leaves no room for the few percent that `grid` may be low by."""
-    start = np.random.default_rng(0).standard_normal(shape, np.float32)
-    return replace(band, operator_norm=max(band.operator_norm, norm.lanczos(hessian, start, 100, 1e-5)))
 
 
 def _iterate(solver: Solver, save: Callable[[], None], title: str) -> None:
@@ -213,27 +178,27 @@ def solve_band(job: Job, index: int, threads: int) -> Solution:
     settings = Settings(
         schedule, tolerance, options.max_iterations, step, options.noise_level, options.regularisation
     )
-    prior, state = _prior(job, index, dirty, chosen), None
+    prior, state, plan = _prior(job, index, dirty, chosen), None, None
     if saved:
         tensors, values = saved
         own = {name: tensors.pop(name) for name in list(tensors) if name.startswith(PRIOR)}
         prior.restore({name.removeprefix(PRIOR): value for name, value in own.items()})
+        plan = Plan(**values.pop("plan"))
         values.update(tensors)
         state = State(**values)
         log.info("%s resumes at iteration %d", title, state.iteration)
     try:
-        if options.plain:
-            problem = Problem(dirty, _exact_norm(band, hessian, dirty.shape), hessian, (), mask, start)
-        else:
-            problem = Problem(
-                dirty, band, hessian, _approximations(store, index, operator, chosen[0]), mask, start
-            )
+        plan = plan or Plan.choose(store.geometry, band, hessian, options.plain)
+        stand_ins = plan.approximations(store, index, operator, chosen[0])
+        problem = Problem(
+            dirty, replace(band, operator_norm=plan.operator_norm), hessian, stand_ins, mask, start
+        )
         solver = Solver(problem, prior, settings, chosen[0], state)
 
         def save() -> None:
             tensors, values = solver.state.parts()
             tensors |= {PRIOR + name: value for name, value in prior.state().items()}
-            checkpoints.save(path, key, tensors, values)
+            checkpoints.save(path, key, tensors, values | {"plan": vars(plan)})
 
         _iterate(solver, save, title)
     except DivergenceError as error:
