@@ -1,4 +1,4 @@
-"""AIRI beside uSARA on 32 seeded problems that training never sees.
+"""AIRI beside uSARA on 42 seeded problems that training never sees.
 
     python benchmarks/suite.py FOLDER [--long] [--denoiser PATH]
 
@@ -19,10 +19,24 @@ from pfb_airi.io.fits import read_cube
 from pfb_airi.simulation.arrays import LAYOUTS
 from pfb_airi.simulation.scores import scores
 
-COUNT, SIZE, BASELINE, FREQUENCY = 32, 192, 6000.0, 1e9
+COUNT, SIZE, BASELINE, FREQUENCY = 42, 192, 6000.0, 1e9
 KINDS = ("mixed", "galaxies", "points", "mixed", "galaxies", "points", "filled")
 WEIGHTS = ("briggs 0", "natural", "briggs -0.5", "uniform", "briggs 0.5")
 HOURS = (8, 4, 0.2, 6, 10, 1.5)
+# The last problems are larger, or like real data from a small array before self-calibration.
+SMALL_ARRAY = {"antenna_count": 14, "gain_error": 0.05, "phase_error": "5deg", "noise": 0.02}
+SPECIAL = {
+    32: {"kind": "clouds", "size": 384},
+    33: {"kind": "mixed", "size": 768, "integrations": 160},
+    34: {"kind": "clouds", "size": 384, "antenna_count": 64},
+    35: {"kind": "clouds"},
+    36: {"kind": "points", "size": 512, "integrations": 160},
+    37: {"kind": "clouds"},
+    38: {"kind": "galaxies", **SMALL_ARRAY},
+    39: {"kind": "galaxies", **SMALL_ARRAY},
+    40: {"kind": "mixed", **SMALL_ARRAY},
+    41: {"kind": "clouds", **SMALL_ARRAY},
+}
 
 
 def describe(index: int) -> tuple[dict, dict]:
@@ -48,7 +62,12 @@ def describe(index: int) -> tuple[dict, dict]:
     }
     if index % 5 == 3:
         observation |= {"gain_error": 0.003, "phase_error": "0.2deg"}
-    gridding = {"size": SIZE, "scale": scale, "weight": WEIGHTS[(index + index // 5) % len(WEIGHTS)]}
+    observation |= SPECIAL.get(index, {})
+    gridding = {
+        "size": observation["size"],
+        "scale": scale,
+        "weight": WEIGHTS[(index + index // 5) % len(WEIGHTS)],
+    }
     return observation, gridding | ({"min_uv": "150m"} if index % 7 == 4 else {})
 
 
@@ -82,9 +101,11 @@ def run_problem(index: int, arguments: argparse.Namespace) -> dict:
         result["long"] = solve(
             "airi", stem, "long", threads, denoiser=arguments.denoiser, tolerance=0, max_iterations=3000
         )
-    faults = ["gain errors"] * ("gain_error" in observation) + ["no short baselines"] * ("min_uv" in gridding)
+    faults = [f"{error:.1%} gain errors"] if (error := observation.get("gain_error")) else []
+    faults += ["no short baselines"] * ("min_uv" in gridding)
     words = [
         observation["kind"],
+        f"{observation['size']}²",
         observation["layout"],
         f"{observation['hours']} h",
         gridding["weight"],

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,10 +16,12 @@ from pfb_airi.errors import InputError
 from pfb_airi.operators import devices
 from pfb_airi.operators.convolution import psf_convolution
 from pfb_airi.priors import frame, shelf
-from pfb_airi.priors.compact import Shrinkage
+from pfb_airi.priors.conditions import CONDITIONS, conditions
 from pfb_airi.priors.dncnn import DnCNN
-from pfb_airi.priors.learned import LearnedPrior
+from pfb_airi.priors.learned import Coverage, LearnedPrior
+from pfb_airi.priors.runner import Hardware
 from pfb_airi.priors.sara import SaraPrior
+from pfb_airi.priors.shrinkage import Shrinkage
 from pfb_airi.priors.wavelets import Wavelets
 from pfb_airi.simulation.skies import procedural_sky
 
@@ -33,7 +36,7 @@ def noisy_sky(height, width):
 
 
 def denoise(members, image, where=(CPU,), **options):
-    prior = LearnedPrior(members, 300.0, WHITE, where, **options)
+    prior = LearnedPrior(members, 300.0, Coverage(*WHITE), Hardware(where, **options))
     prior.adapt(image, torch.zeros_like(image), 1.0, 1.0)
     return prior(image)
 
@@ -129,6 +132,33 @@ def test_the_frame_is_tight_in_strips_too(monkeypatch):
     np.testing.assert_allclose(frame.shrink(image, gains), image, atol=1e-5)
 
 
+def test_channel_means_predict_the_variance_of_coloured_noise():
+    y, x = np.meshgrid(*[np.fft.fftfreq(256)] * 2, indexing="ij")
+    spectrum = 0.01 + np.exp(-((x / 0.2) ** 2) - ((x + y) / 0.05) ** 2)
+    white = np.random.default_rng(0).standard_normal((40, 1, 256, 256))
+    coloured = np.fft.ifft2(np.fft.fft2(white) * spectrum**0.5).real
+    images = [torch.from_numpy(part.astype(np.float32)) for part in (coloured, white)]
+    for expected in frame.channel_means(spectrum):
+        found = [
+            frame.analyse(torch.nn.functional.pad(part, (1,) * 4, "circular"), (0, 0)) for part in images
+        ]
+        np.testing.assert_allclose(found[0].var((0, 2, 3)) / found[1].var((0, 2, 3)), expected, rtol=0.08)
+        images = [part[:, :1] for part in found]
+    assert np.abs(conditions(*WHITE, 3.0)).max() < 1e-3
+
+
+def test_a_denoiser_of_format_1_is_still_the_same_network(tmp_path):
+    """The file, and the mean logits below, were made by release 0.1.0."""
+    network = shelf.load_denoiser(Path(__file__).parent / "data" / "compact-format-1.safetensors")
+    shelf.save_denoiser(tmp_path / "again.safetensors", network, 1e-3, {})
+    image = torch.arange(1024.0).view(1, 1, 32, 32).sin().mul(5).exp()
+    for loaded in (network, shelf.load_denoiser(tmp_path / "again.safetensors")):
+        logits = loaded(image, image / 3, torch.full((1, CONDITIONS), -0.4), torch.full((1,), 2.0))
+        assert [part.mean().item() for part in logits] == pytest.approx(
+            [-2.04754, -2.25752, -1.96936, -2.8105, -6.46789], abs=1e-4
+        )
+
+
 def test_the_shipped_shelf():
     members = shelf.open_shelf("shelf")
     assert {2e-5, 4e-5, 8e-5} <= {member.noise_level for member in members}
@@ -201,7 +231,9 @@ def test_the_inner_loop_stays_on_its_device(algorithm):
     prior = (
         SaraPrior(META)
         if algorithm == "usara"
-        else LearnedPrior(shelf.open_shelf("universal"), 1e3, WHITE, [META], facet_size=48, hole=0.01)
+        else LearnedPrior(
+            shelf.open_shelf("universal"), 1e3, Coverage(*WHITE, hole=0.01), Hardware([META], facet_size=48)
+        )
     )
     prior.adapt(image, image, 1.0, 2.0)
     result = prior(image - psf_convolution(image, image.shape, 30, 0.1, 0.3)(image))

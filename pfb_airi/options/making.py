@@ -19,7 +19,7 @@ class SimulateOptions(Threads):
         "file", "FITS image in Jy/pixel; only its pixel values and size are used. Default: a procedural sky."
     )
     kind: str = option(
-        "str", "Kind of procedural sky.", "mixed", choices=("points", "galaxies", "mixed", "filled")
+        "str", "Kind of procedural sky.", "mixed", choices=("points", "galaxies", "mixed", "filled", "clouds")
     )
     size: int = option("int", "Pixels on a side of a procedural sky.", 256, parse=between(32, 2**20))
     peak: float = option("float", "Brightest pixel of a procedural sky, in Jy.", 0.1, parse=non_negative)
@@ -92,7 +92,7 @@ class TrainOptions(Threads):
         parse=between(1, 1e9),
     )
     initial: Path | None = option("file", "Denoiser to fine-tune; it sets the architecture.")
-    steps: int = option("int", "Optimiser steps.", 44000, parse=positive)
+    steps: int = option("int", "Optimiser steps.", 26000, parse=positive)
     learning_rate: float | None = option(
         "float", "Largest learning rate. Default: 2e-3 for compact, 1e-4 for dncnn.", parse=positive
     )

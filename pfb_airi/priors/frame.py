@@ -13,8 +13,12 @@ from math import comb
 import numpy as np
 import torch
 import torch.nn.functional as F
+from scipy import fft
 from torch import Tensor
 
+from pfb_airi.core import Array
+
+LEVELS = 4
 DIRECTIONS = (1, 4, 6, 6, 4, 2, 1)  # filters for each order of derivative
 CHANNELS = sum(DIRECTIONS)
 STRIP_PIXELS = 2**17  # per thread: a strip's coefficients then stay in the processor's cache
@@ -99,3 +103,20 @@ def shrink(image: Tensor, gains: Sequence[Tensor]) -> Tensor:
         blocks = F.conv2d(coefficients, _block_filters(image.device), stride=(1, 4), padding=1)
         removed[:, start : start + rows + 1].add_(blocks.unflatten(1, (2, 8)).permute(0, 3, 1, 4, 2))
     return removed.view(batch, 1, height + 2, -1)[..., 1:-1, :width]
+
+
+@cache
+def _power_spectra(cells: int) -> Array:
+    return np.abs(fft.fft2(_filters(torch.device("cpu"))[:, 0].numpy(), (cells, cells))) ** 2
+
+
+def channel_means(spectrum: Array) -> Array:
+    """The mean of a square spectrum in FFT order, weighted by each channel's power: [LEVELS, CHANNELS]."""
+    spectra, power, means = np.stack([spectrum, np.ones_like(spectrum)]), _power_spectra(len(spectrum)), []
+    for _ in range(LEVELS):
+        weighted, total = np.einsum("sij,cij->sc", spectra, power)
+        means.append(weighted / total)
+        half = power.shape[-1] // 2
+        spectra = (spectra * power[0]).reshape(2, 2, half, 2, half).mean((1, 3))  # as a stride of 2 aliases
+        power = power[:, ::2, ::2]
+    return np.array(means)

@@ -11,21 +11,22 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors.torch import load_file, save
 
 from pfb_airi.errors import InputError
 from pfb_airi.priors.compact import CompactNetwork
 from pfb_airi.priors.dncnn import DnCNN
 from pfb_airi.priors.onnx_network import OnnxNetwork
 
-FORMAT, FORMAT_VERSION = "pfb-airi denoiser", 1
+FORMAT, FORMAT_VERSION = "pfb-airi denoiser", 2
 SHIPPED = Path(__file__).parent / "weights"
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")  # but not a spreadsheet's error, such as #VALUE!
 Trainable = CompactNetwork | DnCNN
 
 
 def save_denoiser(path: Path, network: Trainable, noise_level: float, training: dict[str, Any]) -> None:
-    shape = {"width": network.width} | ({"depth": len(network.layers)} if isinstance(network, DnCNN) else {})
+    own = {"depth": len(network.layers)} if isinstance(network, DnCNN) else {"whitened": network.whitened}
+    shape = {"width": network.width} | own
     metadata = {
         "format": FORMAT,
         "format_version": str(FORMAT_VERSION),
@@ -59,9 +60,15 @@ def load_denoiser(path: Path) -> Trainable:
     try:
         kind = {"compact": CompactNetwork, "dncnn": DnCNN}[metadata["architecture"]]
         with torch.random.fork_rng(devices=[]):  # initial weights would disturb the caller's generator
-            network = kind(**json.loads(metadata["shape"]))
-        with safe_open(path, "pt") as file:
-            network.load_state_dict({name: file.get_tensor(name) for name in file.keys()})  # noqa: SIM118
+            network: Trainable = kind(**json.loads(metadata["shape"]))
+        weights = load_file(path)
+        if isinstance(network, CompactNetwork) and metadata["format_version"] == "1":
+            # Version 1 is the same network, unwhitened and with no weights for the channels' noise.
+            network.whitened = False
+            weights |= {
+                name: 0 * value for name, value in network.state_dict().items() if ".channel_" in name
+            }
+        network.load_state_dict(weights)
     except (KeyError, TypeError, RuntimeError) as error:
         raise InputError(f"the weights in {path} do not fit the network that it names") from error
     return network

@@ -1,11 +1,11 @@
-"""Procedural radio skies: lobes, jets, shells, haloes and compact sources. No real image is used."""
+"""Procedural radio skies: lobes, jets, shells, clouds, haloes and compact sources. No real image is used."""
 
 import numpy as np
 from scipy import fft, ndimage
 
 from pfb_airi.core import Array
 
-KINDS = ("points", "galaxies", "mixed", "filled")
+KINDS = ("points", "galaxies", "mixed", "filled", "clouds")
 
 
 def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
@@ -96,13 +96,26 @@ def _extended_source(rng: np.random.Generator, size: int, scale: float, centre: 
     return np.maximum(image - log_uniform(rng, 1e-6, 1e-2), 0)
 
 
+def _cloud(rng: np.random.Generator, size: int, scale: float, centre: Array) -> Array:
+    """One source of peak 1 whose logarithm is turbulent, so that it has structure at every brightness."""
+    radius = _radius(rng, size, scale * rng.uniform(1, 1.8), centre, rng.uniform(0.02, 0.3))
+    edge = log_uniform(rng, 0.02, 0.5)
+    body = np.clip((1 - radius) / edge + 0.5, 0, 1) * (1 - rng.uniform(0, 0.9) * radius.clip(max=1))
+    field = np.log(_texture(rng, size, scale) + 1e-6)
+    field = field / field.std() + rng.uniform(0, 0.8) * _turbulence(rng, size, rng.uniform(2.4, 3.6), scale)
+    height = (body * (1 + log_uniform(rng, 0.08, 0.5) * field)).clip(0)
+    image = exponentiate(height / max(height.max(), 1e-30), log_uniform(rng, 10, 1e4))
+    image = ndimage.gaussian_filter(image, rng.uniform(0.3, 1.2))
+    return image / max(image.max(), 1e-30)
+
+
 def procedural_sky(
     rng: np.random.Generator, size: int, peak: float, floor: float, kind: str = "mixed"
 ) -> Array:
     """A square sky whose brightest pixel is `peak`, with structure down to about `floor`.
 
-    `kind` is one of `KINDS`: compact sources alone, extended ones alone, both, or both on top of
-    emission that fills the image.
+    `kind` is one of `KINDS`: compact sources alone, extended ones alone, both, both on top of
+    emission that fills the image, or compact sources among turbulent clouds.
     """
     image = np.zeros((size, size))
     tile = min(size, 384)  # a large sky is many sources, each made on a tile of its own
@@ -110,7 +123,9 @@ def procedural_sky(
         for index in range(1 + rng.poisson(min(size / 80, 3) + (size / 400) ** 2)):
             scale = log_uniform(rng, tile / 24 + 2, tile / (3 if size <= 128 else 4.5))
             margin = 0.1 if size <= 128 else 0.3
-            source = _extended_source(rng, tile, scale, rng.uniform(margin, 1 - margin, 2) * tile)
+            source = (_cloud if kind == "clouds" else _extended_source)(
+                rng, tile, scale, rng.uniform(margin, 1 - margin, 2) * tile
+            )
             if size > tile:
                 taper = np.minimum(1, 4 * np.hanning(tile))
                 source *= np.outer(taper, taper)

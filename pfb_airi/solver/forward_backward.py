@@ -80,16 +80,19 @@ class Solver:
         product = self._tensor(self.problem.hessian(model.cpu().numpy()))
         return torch.add(self.dirty, product, alpha=-1 / self.problem.band.operator_norm)
 
+    def _first_level(self, gradient: Tensor) -> float:
+        """The noise level to start from: near the peak, and high enough for sidelobes to pass for noise."""
+        schedule = self.settings.schedule
+        return max(
+            schedule.first_boost * float(gradient.max()), schedule.sidelobes * _rms(gradient) / self.noise
+        )
+
     def _initial_state(self) -> State:
         sigma, start = self.problem.band.noise_level, self.problem.start
         model = torch.zeros_like(self.dirty) if start is None else self._tensor(start.clip(0) / sigma)
         model = model if self.mask is None else model * self.mask
         gradient, level = self._exact_gradient(model), (self.settings.noise_level or sigma) / sigma
-        boost = (
-            self.settings.schedule.first_boost
-            * float(gradient.max())
-            / (level * self.settings.regularisation)
-        )
+        boost = self._first_level(gradient) / (level * self.settings.regularisation)
         return State(
             model,
             model,
@@ -229,9 +232,7 @@ class Solver:
         state.model = state.previous = state.anchor
         state.anchored_at = state.restarted_at = state.levelled_at = state.iteration
         state.change = 1.0
-        state.boost = max(
-            state.boost, self.settings.schedule.first_boost * float(state.gradient.max()) / self.sigma
-        )
+        state.boost = max(state.boost, self._first_level(state.gradient) / self.sigma)
         self.prior.restore({})
 
     def _tighten(self, gradient: Tensor, undo: bool) -> None:

@@ -30,6 +30,7 @@ class Schedule:
     # Tseng's form, x <- momentum x + D(z - momentum x). For a norm's proximal operator it has the same
     # fixed points, and it stays stable when that operator is only one step of its dual.
     averaged: bool = False
+    sidelobes: float = 0.0  # the first noise level is at least this share of the first gradient's rms
 
     def for_norm(self, operator_norm: float) -> "Schedule":
         """Longer rounds and more momentum for an ill-conditioned problem."""
@@ -53,7 +54,7 @@ PLAIN = Schedule(round=1, momentum=0.0, first_boost=0.0, boost_decay=1.0, tolera
 
 
 def advance(
-    current: Tensor, previous: Tensor, momentum: float, step: Callable[[Tensor], Tensor]
+    current: Tensor, previous: Tensor, momentum: float | Tensor, step: Callable[[Tensor], Tensor]
 ) -> tuple[Tensor, Tensor]:
     """x <- step(x + momentum (x - previous x)); returns the new pair."""
     return step(previous.lerp(current, 1 + momentum)), current

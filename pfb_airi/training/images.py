@@ -13,7 +13,7 @@ from pfb_airi.training.problems import SkyMaker
 
 
 def procedural(rng: np.random.Generator, size: int, peak: float) -> Array:
-    return procedural_sky(rng, size, peak, 1.0, str(rng.choice(KINDS, p=[0.22, 0.3, 0.42, 0.06])))
+    return procedural_sky(rng, size, peak, 1.0, str(rng.choice(KINDS, p=[0.22, 0.22, 0.28, 0.05, 0.23])))
 
 
 def _patch(images: list[Array], rng: np.random.Generator, size: int, peak: float) -> Array:

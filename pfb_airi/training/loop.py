@@ -3,6 +3,7 @@
 import copy
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -16,9 +17,10 @@ from pfb_airi.training.loss import jacobian_norms
 from pfb_airi.training.pool import Pool
 from pfb_airi.training.problems import SIZES, SkyMaker, random_sampling, white_sampling
 
-SIZE_SHARES = (0.42, 0.4, 0.18)
+SIZE_SHARES = (0.33, 0.42, 0.25)
 SAMPLINGS = 1000
-GUIDANCE, GUIDED_STEPS = 0.3, 6000
+NORM_GROUPS = 3  # of samplings, each with pools of its own
+FIRST_GUIDANCE, LAST_GUIDANCE = 0.15, 0.04
 WARM_UP = 100
 PLAIN_BATCH, PLAIN_SIZE = 8, 48
 JACOBIAN_MARGIN = 0.05  # the penalty starts this far under 1, so that the norm ends up under it
@@ -46,30 +48,41 @@ class Trainer:
             done,
         )
         self.average = copy.deepcopy(network).requires_grad_(False)
+        decay = 0.1 if isinstance(network, CompactNetwork) else 0.01
         self.optimiser = torch.optim.AdamW(
-            network.parameters(), betas=(0.9, 0.99), weight_decay=0.01, foreach=True
+            network.parameters(), betas=(0.9, 0.99), weight_decay=decay, foreach=True
         )
         # A resumed run draws new problems, rather than those it has seen.
         self.rng = np.random.default_rng([recipe.seed, done])
         self.generator = torch.Generator().manual_seed(int(self.rng.integers(2**31)))
-        self.pools: list[Pool] = []
+        self.pools: list[list[Pool]] = []
         if isinstance(network, CompactNetwork):
             count = min(SAMPLINGS, 4 + recipe.steps // 4)
             samplings = [random_sampling(self.rng) for _ in range(count)] + [white_sampling()] * (
                 1 + count // 30
             )
+            samplings.sort(key=lambda sampling: sampling.operator_norm)
+            edges = np.linspace(0, len(samplings), NORM_GROUPS + 1).astype(int)
             self.pools = [
-                Pool(self.rng, size, skies, samplings, 1 / recipe.noise_level, recipe.fine_tuning, device)
+                [
+                    Pool(
+                        self.rng,
+                        size,
+                        skies,
+                        samplings[start:stop],
+                        1 / recipe.noise_level,
+                        recipe.fine_tuning,
+                        device,
+                    )
+                    for start, stop in pairwise(edges)
+                ]
                 for size in SIZES
             ]
 
     def _in_solver(self, network: CompactNetwork) -> tuple[float, Tensor]:
-        guidance = (
-            0
-            if self.recipe.fine_tuning
-            else GUIDANCE * max(0, 1 - self.done / min(GUIDED_STEPS, self.recipe.steps / 2))
-        )
-        pool = self.pools[self.rng.choice(len(SIZES), p=SIZE_SHARES)]
+        share = 1 if self.recipe.fine_tuning else self.done / self.recipe.steps
+        guidance = FIRST_GUIDANCE + share * (LAST_GUIDANCE - FIRST_GUIDANCE)
+        pool = self.pools[self.rng.choice(len(SIZES), p=SIZE_SHARES)][self.rng.integers(NORM_GROUPS)]
         loss, seen = pool.step(network, has_bfloat16(self.device), guidance)
         return loss, seen * self.recipe.noise_level
 

@@ -8,41 +8,60 @@ from torch import Tensor
 
 from pfb_airi.priors import frame
 
+USEFUL_LOGITS = -15.0, 4.0
+
+
+def _mean(images: Tensor) -> Tensor:
+    return images.mean((1, 2, 3), keepdim=True)
+
 
 def _log_power(error: Tensor, floor: float | Tensor) -> Tensor:
-    return torch.log(error.square().mean((1, 2, 3), keepdim=True) + floor**2)
+    return torch.log(_mean(error.square()) + floor**2)
 
 
-def image_loss(image: Tensor, truth: Tensor, level: Tensor, dirty_error: Tensor, fine_tuning: bool) -> Tensor:
+def _local_loss(error: Tensor, truth: Tensor) -> Tensor:
+    """The mean logarithm of the error in small windows, where there is emission."""
+    power, brightness = (F.avg_pool2d(part, 12, 8, 2) for part in (error.square(), truth))
+    weight = torch.log1p(brightness).clamp(max=3) + 0.05
+    return _mean(weight * torch.log(power + 0.1)) / (_mean(weight) + 0.1)
+
+
+def image_loss(image: Tensor, truth: Tensor, level: Tensor, dirty_error: Tensor) -> Tensor:
     """The loss of each image of a batch, [B, 1, 1, 1]; images are in units of the final noise level.
 
     Terms are logarithms, so a decibel counts alike in every problem: the linear error (bright
-    structure), the error after a logarithmic stretch (faint structure), the error that the data can
-    see, and errors of block averages (the flux of faint sources and haloes, and no pedestal).
+    structure), the same window by window, the error after a logarithmic stretch (faint structure), the
+    error that the data can see, over their noise (the bias of compact sources), and errors of block
+    averages (the flux of faint sources and haloes, and no pedestal).
     """
-    loss = _log_power(image - truth, 0.1 * level)
+    # Decibels beyond 30 come from guessing this generator's habits, and would reward gambling on them.
+    loss = _log_power(image - truth, 0.1 * level + 0.03 * _mean(truth.square()).sqrt())
+    loss = loss + 2 * _local_loss((image - truth) / level, truth / level)
     loss = loss + 1.5 * _log_power(torch.log1p(image / level) - torch.log1p(truth / level), 0.03)
-    # Fine-tuning weighs the fit to the data more, which takes the bias out of compact sources' fluxes.
-    weight, floor = (0.9, 0.02) if fine_tuning else (0.3, 0.05)
-    loss = loss + weight * _log_power(dirty_error, floor * level)
+    loss = loss + 0.8 * _log_power(dirty_error, 0.2 * level)
     knee = level
     for _ in range(2):
         image, truth, knee = F.avg_pool2d(image, 6, 4, 1), F.avg_pool2d(truth, 6, 4, 1), knee / 2
         error = torch.sqrt(image / knee + 1) - torch.sqrt(truth / knee + 1)
-        loss = loss + torch.log(torch.sqrt(error**2 + 1e-5).mean((1, 2, 3), keepdim=True) + 0.005)
+        loss = loss + torch.log(_mean(torch.sqrt(error**2 + 1e-5)) + 0.005)
     return loss
 
 
 def variance_gradients(logits: list[Tensor], truth: Tensor) -> Iterator[Tensor]:
     """Gradients towards Wiener gains, whose odds are the inverse variance of the true coefficient.
 
-    They are those of a Student likelihood. Dense and quiet, they speed up the start of training.
+    They are those of a Student likelihood. Dense and quiet, they steady the training.
     """
     for part in logits:
         coefficients = frame.analyse(truth)
         truth = coefficients[:, :1].contiguous()
         ratio = (frame.CHANNELS / 4 * coefficients.square() + 0.3) * part.detach().clamp(max=30).exp()
         yield 5 * ratio / (4 + ratio) - 1
+
+
+def saturation_gradient(logits: Tensor) -> Tensor:
+    """Back towards the range where logits matter. Outside it nothing else holds them, and they run away."""
+    return (logits - logits.clamp(*USEFUL_LOGITS)).clamp_(-3, 3)
 
 
 def jacobian_norms(

@@ -6,18 +6,23 @@ error. So each problem also carries its adjoint u = dloss/dx + J'u, which is adv
 tends to the gradient at the fixed point.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from pfb_airi.priors.compact import DAMPING, CompactNetwork, Shrinkage
-from pfb_airi.solver.iteration import AIRI, advance
-from pfb_airi.training.loss import image_loss, variance_gradients
+from pfb_airi.priors.compact import CompactNetwork
+from pfb_airi.priors.settling import DAMPING
+from pfb_airi.priors.shrinkage import Shrinkage
+from pfb_airi.solver.iteration import AIRI, advance, stretch_for
+from pfb_airi.training.loss import image_loss, saturation_gradient, variance_gradients
 from pfb_airi.training.problems import Sampling, SkyMaker, draw_problem
 
 BATCH_PIXELS = 2**16
-POOL_BATCHES = 24
-ADJOINT_MEMORY = 0.993  # per iteration: a run is finite, so the slowest modes must not count in full
+POOL_BATCHES = 12
+ADJOINT_LEAK = 0.007  # per iteration: a run is finite, so the slowest modes must not count in full
+SATURATION = 0.5  # the weight of `saturation_gradient`
 Problem = dict[str, Tensor]
 
 
@@ -28,8 +33,9 @@ def convolve(image: Tensor, spectrum: Tensor) -> Tensor:
 class Pool:
     """Problems of one size, with peaks of up to `dynamic_range` noise levels.
 
-    A new network runs free, so that all its gains learn. Fine-tuning caps and damps them as the
-    solver does.
+    They advance as in the solver, whose momentum and rounds depend on the operator's norm; a network
+    that learnt with others is unstable there. A batch shares its rounds, so `samplings` should have
+    similar norms. A new network's gains are not capped, so that all of them learn.
     """
 
     def __init__(
@@ -48,15 +54,18 @@ class Pool:
         self.problems: dict[int, Problem] = {}
         self.logits: dict[int, list[Tensor]] = {}
         self.typical_gradient = 0.0
+        self.round = AIRI.for_norm(float(np.median([item.operator_norm for item in samplings]))).round
 
     def _fresh(self) -> Problem:
         rng = self.rng
         # Most patches of a large image are far fainter than its peak, and some are empty.
         sky = self.skies(rng, self.size, self.dynamic_range ** rng.beta(1.7, 1.9)) * (rng.random() > 0.04)
-        fields = draw_problem(rng, sky, self.samplings[rng.integers(len(self.samplings))])
+        fields = draw_problem(rng, sky, sampling := self.samplings[rng.integers(len(self.samplings))])
+        fields["momentum"] = np.full((1, 1, 1), AIRI.for_norm(sampling.operator_norm).momentum)
+        fields["stretch"] = np.full((1, 1, 1), stretch_for(sampling.operator_norm))
         elsewhere = 10 ** rng.uniform(0, 2) if rng.random() < 0.3 else 1
         fields["boost"] = np.array(max(1, AIRI.first_boost * fields["dirty"].max() * elsewhere))
-        fields["life"] = np.array(3 + rng.exponential(9 if rng.random() < 0.9 else 40))  # rounds at boost 1
+        fields["life"] = np.array(3 + rng.exponential(7 if rng.random() < 0.9 else 25))  # rounds at boost 1
         problem = {
             name: torch.tensor(value, dtype=torch.float32, device=self.device)
             for name, value in fields.items()
@@ -68,36 +77,45 @@ class Pool:
     ) -> tuple[Tensor, Tensor]:
         """One round of the images and of their adjoints. Returns the losses and the last denoiser input."""
         x, x_before, u, u_before = (batch[name] for name in ("x", "x_before", "u", "u_before"))
-        unmeasured = 1 - batch["signal"]
+        unmeasured, momentum = 1 - batch["signal"], batch["momentum"]
         with torch.no_grad():
-            for _ in range(AIRI.round):
+            for _ in range(self.round):
                 x, x_before = advance(
-                    x, x_before, AIRI.momentum, lambda y: shrinkage(convolve(y, unmeasured).add_(dirty))
+                    x, x_before, momentum, lambda y: shrinkage(convolve(y, unmeasured).add_(dirty))
                 )
         result = x.clone().requires_grad_()
-        loss = image_loss(
-            result, batch["sky"], level, convolve(result - batch["sky"], batch["signal"]), self.fine_tuning
-        )
+        dirty_error = convolve(result - batch["sky"], batch["signal"]) / batch["noise_rms"]
+        loss = image_loss(result, batch["sky"], level, dirty_error)
         (source,) = torch.autograd.grad(loss.sum(), result)
         with torch.no_grad():
-            passed = shrinkage.keep * (x > 0) * ADJOINT_MEMORY
-            for _ in range(AIRI.round):
+            passed = shrinkage.keep * (x > 0) * (1 - ADJOINT_LEAK / batch["stretch"])
+            for _ in range(self.round):
                 u, u_before = advance(
                     u,
                     u_before,
-                    AIRI.momentum,
+                    momentum,
                     lambda v: convolve(shrinkage.smooth(passed * v), unmeasured).add_(source),
                 )
         batch |= {"x": x, "x_before": x_before, "u": u, "u_before": u_before}
         return loss.detach(), convolve(x, unmeasured).add_(dirty)
 
     def _damped(self, chosen: list[int], logits: list[Tensor]) -> list[Tensor]:
-        logits = [part.clone() for part in logits]
+        logits = [part.detach().clone() for part in logits]
         for row, index in enumerate(chosen):
             for part, old in zip(logits, self.logits.get(index, []), strict=False):
                 part[row].lerp_(old, 1 - DAMPING)
             self.logits[index] = [part[row].clone() for part in logits]
         return logits
+
+    def _clipped(self, gradients: Sequence[Tensor]) -> tuple[list[Tensor], Tensor]:
+        """Gradients have long tails, so each problem's is clipped. Also says which are usable."""
+        norm = (
+            torch.stack([part.square().sum((1, 2, 3)) for part in gradients]).sum(0).sqrt().nan_to_num(0, 0)
+        )
+        middle = float(norm.median())
+        self.typical_gradient = 0.98 * (self.typical_gradient or middle) + 0.02 * middle
+        scale = 1 / (norm.clamp(min=self.typical_gradient + 1e-12).view(-1, 1, 1, 1) * self.batch**0.5)
+        return [part.nan_to_num_(0, 0, 0) * scale for part in gradients], norm > 0
 
     def step(self, network: CompactNetwork, low_precision: bool, guidance: float) -> tuple[float, Tensor]:
         """Advance a batch, and add its gradient to the network's; `guidance` weighs `variance_gradients`.
@@ -111,12 +129,9 @@ class Pool:
         dirty = batch["dirty"] + (level - 1) * batch["clutter"]
         step = (dirty - convolve(batch["x"], batch["signal"])) / level
         guide = batch["x"] / level + step
-        logits = network(guide, step, batch["features"], batch["boost"], low_precision, self.fine_tuning)
-        held = [part.detach() for part in logits]
-        if self.fine_tuning:
-            held = self._damped(chosen, held)
-        leaves = [part.requires_grad_() for part in held]
-        shrinkage = Shrinkage.from_logits(leaves, level)
+        logits = network(guide, step, batch["conditions"], batch["boost"], low_precision, self.fine_tuning)
+        leaves = [part.requires_grad_() for part in self._damped(chosen, logits)]
+        shrinkage = Shrinkage.from_logits(leaves, level, boost=level)
         loss, noisy = self._advance(batch, shrinkage, dirty, level)
 
         unclipped = shrinkage.unclipped(noisy)
@@ -124,26 +139,19 @@ class Pool:
         alive = torch.where(
             batch["x"] > 0, 1.0, 0.5 * torch.exp(unclipped.detach().clamp(max=0) / (0.3 * level))
         )
-        gradients = torch.autograd.grad(unclipped, leaves, batch["u"] * alive)
-        # Gradients have long tails, so each problem's is clipped.
-        norm = (
-            torch.stack([part.square().sum((1, 2, 3)) for part in gradients]).sum(0).sqrt().nan_to_num(0, 0)
-        )
-        middle = float(norm.median())
-        self.typical_gradient = 0.98 * (self.typical_gradient or middle) + 0.02 * middle
-        scale = 1 / (norm.clamp(min=self.typical_gradient + 1e-12).view(-1, 1, 1, 1) * self.batch**0.5)
-        pulls = [part.nan_to_num_(0, 0, 0) * scale for part in gradients]
-        if guidance:
-            for pull, extra in zip(
-                pulls, variance_gradients(leaves[:-1], batch["sky"] / level), strict=False
-            ):
-                pull.add_(extra, alpha=guidance / (8 * BATCH_PIXELS) ** 0.5)
+        gradients = torch.autograd.grad(unclipped, leaves, batch["u"] * alive / batch["stretch"])
+        pulls, usable = self._clipped(gradients)
+        unit = (8 * BATCH_PIXELS) ** -0.5  # gives noise of unit variance in every logit a norm of about 1
+        for pull, extra in zip(pulls, variance_gradients(leaves[:-1], batch["sky"] / level), strict=False):
+            pull.add_(extra, alpha=guidance * unit)
+        for pull, part in zip(pulls, logits, strict=True):
+            pull.add_(saturation_gradient(part.detach()), alpha=SATURATION * unit)
         torch.autograd.backward(logits, pulls)
 
         batch["life"] = batch["life"] - (batch["boost"] == 1).float()
         batch["boost"] = (batch["boost"] * AIRI.boost_decay).clamp(min=1)
         for row, index in enumerate(chosen):
-            if batch["life"][row] > 0 and norm[row] > 0 and batch["x"][row].max() < 1e3 * self.dynamic_range:
+            if batch["life"][row] > 0 and usable[row] and batch["x"][row].max() < 1e3 * self.dynamic_range:
                 self.problems[index] = {name: value[row].clone() for name, value in batch.items()}
             else:
                 self.logits.pop(index, None)

@@ -9,6 +9,7 @@ from scipy import fft
 from pfb_airi.core import Array
 from pfb_airi.operators import coverage
 from pfb_airi.operators.weighting import briggs_factor
+from pfb_airi.priors.conditions import conditions
 from pfb_airi.simulation import arrays
 from pfb_airi.simulation.skies import log_uniform
 
@@ -22,13 +23,19 @@ class Sampling:
 
     signal: dict[int, Array]
     noise: dict[int, Array]
-    features: Array
+    conditions: Array
+
+    @property
+    def operator_norm(self) -> float:
+        """L, for a PSF of peak 1."""
+        return 1 / float(self.signal[max(SIZES)].mean())
 
 
 def white_sampling() -> Sampling:
     """Plain denoising: every spatial frequency is measured alike."""
     flat = {size: np.ones((size, size // 2 + 1), np.float32) for size in SIZES}
-    return Sampling(flat, flat, np.zeros(coverage.FEATURES, np.float32))
+    white = np.ones((coverage.CELLS, coverage.CELLS), np.float32)
+    return Sampling(flat, flat, conditions(white, white, 1))
 
 
 def random_sampling(rng: np.random.Generator) -> Sampling:
@@ -64,7 +71,10 @@ def random_sampling(rng: np.random.Generator) -> Sampling:
         {size: (gain * plane[:, : size // 2 + 1]).astype(np.float32) for size, plane in planes.items()}
         for planes in spectra
     )
-    return Sampling(signal, noise, coverage.describe(*(gain * plane[coverage.CELLS] for plane in spectra)))
+    level = log_uniform(rng, 1, 5) if rng.random() < 0.15 else 1  # as raised for errors in the data
+    noise = {size: signal[size] + (noise[size] - signal[size]) / np.float32(level**2) for size in SIZES}
+    response, thermal = (gain * planes[coverage.CELLS] for planes in spectra)
+    return Sampling(signal, noise, conditions(response, thermal, level))
 
 
 def _coloured_noise(rng: np.random.Generator, spectrum: Array) -> Array:
@@ -75,15 +85,23 @@ def _coloured_noise(rng: np.random.Generator, spectrum: Array) -> Array:
 def draw_problem(rng: np.random.Generator, sky: Array, sampling: Sampling) -> dict[str, Array]:
     """The fields of one problem. `clutter` stands for sidelobes that are yet to be subtracted."""
     signal, noise = sampling.signal[len(sky)], sampling.noise[len(sky)]
-    dirty = fft.irfft2(fft.rfft2(sky) * signal)
-    # Noise levels are estimates, and errors of calibration follow the weights, not the noise.
-    errors = log_uniform(rng, 0.05, 0.6) if rng.random() < 0.2 else 0
-    scale = rng.uniform(0.85, 1.1) if rng.random() < 0.9 else rng.random()
-    dirty += scale * _coloured_noise(rng, noise + errors**2 * signal**2)
+    if rng.random() < len(sky) / max(SIZES) and sky.min() < 0.1:
+        signal, noise = signal.copy(), noise.copy()
+        signal[0, 0] = noise[0, 0] = 0  # as in a whole image, no baseline measures the mean
+    measured = fft.rfft2(sky) * signal
+    dirty = fft.irfft2(measured)
+    scale = rng.uniform(0.9, 1.1) if rng.random() < 0.9 else rng.random()  # noise levels are estimates
+    dirty += scale * _coloured_noise(rng, noise)
+    if rng.random() < 0.2:
+        # Errors of calibration follow the visibilities: of this sky, or of a bright source elsewhere.
+        spectrum = np.abs(measured) ** 2 if rng.random() < 0.6 and sky.max() > 10 else signal**2
+        errors = _coloured_noise(rng, spectrum / max(spectrum.mean(), 1e-30))
+        dirty += errors * (log_uniform(rng, 0.2, 2) * noise.mean() ** 0.5)
     return {
         "sky": sky[None],
         "dirty": dirty[None],
         "clutter": _coloured_noise(rng, signal**2)[None] * rng.uniform(0, 0.6),
         "signal": signal[None],
-        "features": sampling.features,
+        "conditions": sampling.conditions,
+        "noise_rms": np.full((1, 1, 1), noise.mean() ** 0.5),
     }

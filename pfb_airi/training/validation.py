@@ -9,7 +9,8 @@ from scipy import fft
 
 from pfb_airi.core import Array, Band
 from pfb_airi.errors import DivergenceError
-from pfb_airi.priors.learned import LearnedPrior
+from pfb_airi.priors.learned import Coverage, LearnedPrior
+from pfb_airi.priors.runner import Hardware
 from pfb_airi.priors.shelf import Member, load_denoiser
 from pfb_airi.simulation.scores import decibels
 from pfb_airi.solver.forward_backward import Solver
@@ -34,7 +35,7 @@ def _in_solver(member: Member, rng: np.random.Generator, peak: float, device: to
     densities = _whole_plane(sampling.signal[256]), _whole_plane(sampling.noise[256])
     band = Band(1, 1, operator_norm=1.0, noise_level=1.0, image_noise=float(densities[1].mean()) ** 0.5)
     problem = Problem(dirty, band, lambda image: fft.irfft2(fft.rfft2(image) * sampling.signal[SIZE]))
-    prior = LearnedPrior([member], peak, densities, [device])
+    prior = LearnedPrior([member], peak, Coverage(*densities), Hardware([device]))
     solver = Solver(problem, prior, Settings(AIRI, AIRI.tolerance, ITERATIONS, noise_level=1.0), device)
     try:
         while not solver.finished:

@@ -19,7 +19,8 @@ from pfb_airi.io.fits import Plane
 from pfb_airi.io.stores import GridStore
 from pfb_airi.operators import devices
 from pfb_airi.options.imaging import AiriOptions, UsaraOptions
-from pfb_airi.priors.learned import LearnedPrior
+from pfb_airi.priors.learned import Coverage, LearnedPrior
+from pfb_airi.priors.runner import Hardware
 from pfb_airi.priors.sara import SaraPrior
 from pfb_airi.priors.shelf import Member
 from pfb_airi.progress import progress
@@ -92,24 +93,20 @@ def read_start(source: Path | None, geometry: Geometry, bands: int, band: int) -
 
 
 def _prior(job: Job, index: int, dirty: Array, chosen: list[torch.device]) -> Prior:
-    options, store = job.options, job.store
+    options, store, band = job.options, job.store, job.store.bands[index]
     if not isinstance(options, AiriOptions):
-        return SaraPrior(chosen[0], store.bands[index].gradient_noise, options.plain)
+        return SaraPrior(chosen[0], band.gradient_noise, options.plain)
     low = options.precision == "bfloat16" or (
         options.precision == "auto" and all(map(devices.has_bfloat16, chosen))
     )
-    densities = store.image(index, "signal_density"), store.image(index, "noise_density")
-    return LearnedPrior(
-        job.members,
-        float(dirty.max()) / store.bands[index].noise_level,
-        densities,
-        chosen,
-        low,
-        options.facet_size,
-        store.bands[index].shortest_baseline * store.geometry.cell,
-        options.plain,
-        iteration.stretch_for(store.bands[index].operator_norm) ** 2,
+    coverage = Coverage(
+        store.image(index, "signal_density"),
+        store.image(index, "noise_density"),
+        band.shortest_baseline * store.geometry.cell,
+        iteration.stretch_for(band.operator_norm) ** 2,
     )
+    peak, hardware = float(dirty.max()) / band.noise_level, Hardware(chosen, low, options.facet_size)
+    return LearnedPrior(job.members, peak, coverage, hardware, options.plain)
 
 
 def _key(job: Job, *inputs: Array | None) -> str:
