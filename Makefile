@@ -39,8 +39,12 @@ shelf: $(LEVELS:%=$(SHELF)/airi-%.safetensors)
 	cp $^ $(^:.safetensors=.json) pfb_airi/priors/weights/
 
 $(SHELF)/base.safetensors: | install
-	$(BIN)/pfb-airi train --output $@ --noise-level 1e-6 --steps 44000 --seed 0 --threads 1
+	$(BIN)/pfb-airi train --output $@ --noise-level 1e-6 --steps 26000 --seed 0 --threads 1
 
-$(SHELF)/airi-%.safetensors: $(SHELF)/base.safetensors
-	$(BIN)/pfb-airi train --output $@ --noise-level $* --initial $< --steps 1200 --learning-rate 6e-5 \
+$(SHELF)/refined.safetensors: $(SHELF)/base.safetensors
+	$(BIN)/pfb-airi train --output $@ --noise-level 1e-6 --initial $< --steps 2400 --learning-rate 2e-4 \
+		--seed 7 --threads 1
+
+$(SHELF)/airi-%.safetensors: $(SHELF)/refined.safetensors
+	$(BIN)/pfb-airi train --output $@ --noise-level $* --initial $< --steps 700 --learning-rate 6e-5 \
 		--seed $(SEED_$*) --threads 1

@@ -12,6 +12,8 @@ from torch import Tensor
 
 from pfb_airi.core import Array
 from pfb_airi.priors.conditions import conditions
+from pfb_airi.priors.pedestal import pedestal_pull
+from pfb_airi.priors.refund import revised_refund
 from pfb_airi.priors.runner import Hardware, Runner
 from pfb_airi.priors.settling import Settling
 from pfb_airi.priors.shelf import Member, nearest_below
@@ -21,10 +23,6 @@ log = logging.getLogger(__name__)
 # A settled denoiser also pulls by this much towards the model that it settled on. Structure that
 # neither the data nor the gains determine then has one fixed point, and does not creep.
 SETTLED_PULL = 0.015
-# A positive model can fit negative errors by standing on a pedestal that no baseline measures. A small
-# threshold on every pixel pulls that down; in noise levels, it is this times the hole, up to the second.
-PEDESTAL_PULL, STRONGEST_PEDESTAL_PULL = 2.0, 0.02
-COMPACT_LEVEL = 0.88  # of the noise level: at all of it, the network passes over 5 sigma sources
 PEAK_CHANGE = 0.1  # the choice of network is revised when the peak has moved by this much
 
 
@@ -66,18 +64,34 @@ class LearnedPrior:
             self.chosen = chosen
 
     def adapt(self, guide: Tensor, model: Tensor, level: float, boost: float) -> None:
-        sigma = COMPACT_LEVEL * level * boost
+        sigma = level * boost
         if weight := 1.0 if self.plain else self.settling.next_weight(guide, model, boost):
             self.held = None
             self._choose(model, level, boost)
             if not self.runner.compact:
-                self.held, self.settling = partial(self.runner.denoise, level * boost), Settling()
+                self.held, self.settling = partial(self.runner.denoise, sigma), Settling()
                 return
             self.settling.add(self.runner.logits(guide, model, sigma, self.conditions(level), boost), weight)
+            if boost > 1 or self.plain:
+                self.settling.refund = None
+            else:
+                noise = sigma * math.sqrt(self.coverage.thermal.mean())
+                self.settling.refund = revised_refund(
+                    self.settling.refund, guide, model, sigma, noise, weight
+                )
         if self.held is None:
-            self.held = Shrinkage.from_logits(self.settling.logits, sigma, boost)
-            pedestal = min(PEDESTAL_PULL * self.coverage.hole, STRONGEST_PEDESTAL_PULL)
-            self.held.threshold.add_(pedestal * sigma)
+            self.held = self._shrinkage(model, level, boost)
+
+    def _shrinkage(self, model: Tensor, level: float, boost: float) -> Shrinkage:
+        settling, padded, sigma = self.settling, self.runner.padded, level * boost
+        shrinkage = Shrinkage.from_logits(settling.logits, sigma, boost)
+        scaled = padded(model if settling.settled_on is None else settling.settled_on) / sigma
+        shrinkage.threshold.add_(
+            pedestal_pull(scaled, shrinkage.keep, self.coverage.hole, level), alpha=sigma
+        )
+        if settling.refund is not None:
+            shrinkage.threshold.addcmul_(padded(settling.refund), shrinkage.keep, value=-1)
+        return shrinkage
 
     def __call__(self, image: Tensor) -> Tensor:
         assert self.held, "adapt comes first"

@@ -20,10 +20,10 @@ IMPROVEMENT = 0.95  # a round that cuts the misfit by more than this factor is n
 @dataclass
 class Settling:
     logits: list[Tensor] = field(default_factory=list)
-    calls: int = 0  # of the network
     rounds: int = 0  # at the final noise level, that did not improve on `misfit`
     misfit: float = math.inf
     settled_on: Tensor | None = None  # the model when the logits were last changed
+    refund: Tensor | None = None  # see `revised_refund`
 
     def next_weight(self, guide: Tensor, model: Tensor, boost: float) -> float:
         """Begin a round. Returns the weight of its logits, which is 0 once the denoiser has settled."""
@@ -46,16 +46,16 @@ class Settling:
         self.logits = [
             old.lerp_(new, weight) for old, new in zip(self.logits, logits, strict=False)
         ] or logits
-        self.calls += 1
 
     def state(self) -> dict[str, Tensor]:
-        state = {"counts": torch.tensor([self.calls, self.rounds, self.misfit], dtype=torch.float64)}
+        state = {"counts": torch.tensor([self.rounds, self.misfit], dtype=torch.float64)}
         state |= {f"logits{index}": part for index, part in enumerate(self.logits)}
-        return state if self.settled_on is None else state | {"settled": self.settled_on}
+        images = {"settled": self.settled_on, "refund": self.refund}
+        return state | {name: image for name, image in images.items() if image is not None}
 
     @staticmethod
     def from_state(state: dict[str, Tensor]) -> "Settling":
-        calls, rounds, misfit = state["counts"].tolist()
+        rounds, misfit = state["counts"].tolist()
         parts = (state[name] for name in sorted(state) if name.startswith("logits"))
         logits = [part.contiguous(memory_format=torch.channels_last) for part in parts]
-        return Settling(logits, int(calls), int(rounds), misfit, state.get("settled"))
+        return Settling(logits, int(rounds), misfit, state.get("settled"), state.get("refund"))

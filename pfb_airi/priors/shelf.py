@@ -22,6 +22,7 @@ FORMAT, FORMAT_VERSION = "pfb-airi denoiser", 2
 SHIPPED = Path(__file__).parent / "weights"
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")  # but not a spreadsheet's error, such as #VALUE!
 Trainable = CompactNetwork | DnCNN
+ARCHITECTURES: dict[str, type[Trainable]] = {"compact": CompactNetwork, "dncnn": DnCNN}
 
 
 def save_denoiser(path: Path, network: Trainable, noise_level: float, training: dict[str, Any]) -> None:
@@ -58,9 +59,8 @@ def read_metadata(path: Path) -> dict[str, str]:
 def load_denoiser(path: Path) -> Trainable:
     metadata = read_metadata(path)
     try:
-        kind = {"compact": CompactNetwork, "dncnn": DnCNN}[metadata["architecture"]]
         with torch.random.fork_rng(devices=[]):  # initial weights would disturb the caller's generator
-            network: Trainable = kind(**json.loads(metadata["shape"]))
+            network = ARCHITECTURES[metadata["architecture"]](**json.loads(metadata["shape"]))
         weights = load_file(path)
         if isinstance(network, CompactNetwork) and metadata["format_version"] == "1":
             # Version 1 is the same network, unwhitened and with no weights for the channels' noise.

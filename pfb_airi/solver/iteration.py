@@ -46,7 +46,9 @@ class Schedule:
         )
 
 
-AIRI = Schedule(round=8, momentum=0.9, first_boost=0.1, boost_decay=0.55, tolerance=3e-4, bias=0.05)
+AIRI = Schedule(
+    round=8, momentum=0.9, first_boost=0.1, boost_decay=0.55, tolerance=3e-4, bias=0.02, sidelobes=0.5
+)
 USARA = Schedule(
     round=32, momentum=0.9, first_boost=0.3, boost_decay=0.5, tolerance=1e-4, bias=0.12, averaged=True
 )

@@ -17,7 +17,7 @@ from pfb_airi.training.loss import jacobian_norms
 from pfb_airi.training.pool import Pool
 from pfb_airi.training.problems import SIZES, SkyMaker, random_sampling, white_sampling
 
-SIZE_SHARES = (0.33, 0.42, 0.25)
+SIZE_SHARES, FINE_TUNING_SHARES = (0.33, 0.42, 0.25), (0.2, 0.4, 0.4)
 SAMPLINGS = 1000
 NORM_GROUPS = 3  # of samplings, each with pools of its own
 FIRST_GUIDANCE, LAST_GUIDANCE = 0.15, 0.04
@@ -82,7 +82,8 @@ class Trainer:
     def _in_solver(self, network: CompactNetwork) -> tuple[float, Tensor]:
         share = 1 if self.recipe.fine_tuning else self.done / self.recipe.steps
         guidance = FIRST_GUIDANCE + share * (LAST_GUIDANCE - FIRST_GUIDANCE)
-        pool = self.pools[self.rng.choice(len(SIZES), p=SIZE_SHARES)][self.rng.integers(NORM_GROUPS)]
+        shares = FINE_TUNING_SHARES if self.recipe.fine_tuning else SIZE_SHARES
+        pool = self.pools[self.rng.choice(len(SIZES), p=shares)][self.rng.integers(NORM_GROUPS)]
         loss, seen = pool.step(network, has_bfloat16(self.device), guidance)
         return loss, seen * self.recipe.noise_level
 

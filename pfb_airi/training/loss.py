@@ -47,6 +47,35 @@ def image_loss(image: Tensor, truth: Tensor, level: Tensor, dirty_error: Tensor)
     return loss
 
 
+def _aperture(image: Tensor, side: int) -> Tensor:
+    rows = F.avg_pool2d(image, (side, 1), 1, (side // 2, 0), divisor_override=1)
+    return F.avg_pool2d(rows, (1, side), 1, (0, side // 2), divisor_override=1)
+
+
+def _photometry_loss(image: Tensor, truth: Tensor) -> Tensor:
+    """The relative error in faint compact sources' fluxes; images are in units of the noise in one.
+
+    The image's best guess at such a source is too faint, since most like it are noise on a fainter one.
+    Astronomers read its flux, so this weighs the sources that are really there.
+    """
+    flux = _aperture(truth, 7)
+    compact = flux > 0.75 * _aperture(truth, 15)
+    weight = compact * torch.sigmoid(2 * (flux - 5)) / (1 + (flux / 20) ** 2)
+    error = (_aperture(image, 7) - flux).abs() / flux.clamp(min=1)
+    return _mean(weight * error) / (_mean(weight) + 0.005)
+
+
+def refinement_loss(image: Tensor, truth: Tensor, point_noise: Tensor) -> Tensor:
+    """What fine-tuning adds to `image_loss`. All is in noise levels; `point_noise` is that of a flux.
+
+    The terms are for the fluxes of faint sources, for haze of a twentieth of the noise level, and for
+    the last decibels of bright point sources.
+    """
+    loss = 10 * _photometry_loss(image / point_noise, truth / point_noise)
+    loss = loss + 3 * _log_power(torch.log1p(20 * image) - torch.log1p(20 * truth), 0.1)
+    return loss + 0.5 * _log_power(image - truth, 0.1)
+
+
 def variance_gradients(logits: list[Tensor], truth: Tensor) -> Iterator[Tensor]:
     """Gradients towards Wiener gains, whose odds are the inverse variance of the true coefficient.
 

@@ -16,7 +16,7 @@ from pfb_airi.priors.compact import CompactNetwork
 from pfb_airi.priors.settling import DAMPING
 from pfb_airi.priors.shrinkage import Shrinkage
 from pfb_airi.solver.iteration import AIRI, advance, stretch_for
-from pfb_airi.training.loss import image_loss, saturation_gradient, variance_gradients
+from pfb_airi.training.loss import image_loss, refinement_loss, saturation_gradient, variance_gradients
 from pfb_airi.training.problems import Sampling, SkyMaker, draw_problem
 
 BATCH_PIXELS = 2**16
@@ -86,6 +86,9 @@ class Pool:
         result = x.clone().requires_grad_()
         dirty_error = convolve(result - batch["sky"], batch["signal"]) / batch["noise_rms"]
         loss = image_loss(result, batch["sky"], level, dirty_error)
+        if self.fine_tuning:
+            point_noise = batch["noise_rms"] / batch["signal"].mean((1, 2, 3), keepdim=True)
+            loss = loss + refinement_loss(result / level, batch["sky"] / level, point_noise)
         (source,) = torch.autograd.grad(loss.sum(), result)
         with torch.no_grad():
             passed = shrinkage.keep * (x > 0) * (1 - ADJOINT_LEAK / batch["stretch"])
