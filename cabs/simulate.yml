@@ -32,6 +32,7 @@ cabs:
         - galaxies
         - mixed
         - filled
+        - clouds
       size:
         info: Pixels on a side of a procedural sky.
         dtype: int

@@ -44,7 +44,7 @@ cabs:
       steps:
         info: Optimiser steps.
         dtype: int
-        default: 44000
+        default: 26000
       learning-rate:
         info: 'Largest learning rate. Default: 2e-3 for compact, 1e-4 for dncnn.'
         dtype: float

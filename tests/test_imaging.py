@@ -21,6 +21,7 @@ from conftest import (
     peak,
     read,
 )
+from scipy import ndimage
 
 import pfb_airi
 from pfb_airi.errors import InputError
@@ -200,7 +201,9 @@ def test_the_published_iteration_descends(imager, algorithm):
     assert imager.summary["bands"][0]["operator"] == "exact" and imager.summary["flux"] == pytest.approx(
         1.4, rel=0.4
     )
-    assert read(prefix, "residual").max() < 0.1
+    # The sources lie between these coarse pixels, so no positive model fits them exactly.
+    assert read(prefix, "residual").max() < 0.15 * read(prefix, "dirty").max()
+    assert imager.summary["bands"][0]["history"][-1]["relative_change"] < 0.02
 
 
 def test_size_and_scale_are_chosen_and_reported(tmp_path, clean_ms):
@@ -268,3 +271,28 @@ def test_sidelobes_of_a_bright_extended_source_leave_no_pedestal(imager):
     )
     model = read(imager.image(imager.folder / "a.ms", size=384, scale=made["scale"], min_uv="60m"), "model")
     assert model.sum() == pytest.approx(sky.sum(), rel=0.02)
+
+
+def injected(imager, sky, **options):
+    """AIRI's model of a sky, seen by a generated array with an image noise of 1e-4 Jy/beam."""
+    fits.writeto(imager.folder / "sky.fits", sky)
+    made = pfb_airi.simulate(
+        ms=imager.folder / "a.ms", sky=imager.folder / "sky.fits", layout="disc", channels=1, seed=2
+    )
+    prefix = imager.image(imager.folder / "a.ms", size=len(sky), scale=made["scale"], **options)
+    return read(prefix, "model")
+
+
+def test_faint_point_sources_keep_their_flux(imager):
+    rng, sky = np.random.default_rng(0), np.zeros((256, 256))
+    y, x = np.mgrid[20:240:30, 20:240:30].reshape(2, -1) + rng.integers(-4, 5, (2, 64))
+    sky[y, x] = rng.uniform(5e-4, 1e-3, 64)
+    fluxes = 121 * ndimage.uniform_filter(injected(imager, sky, weight="natural"), 11)[y, x]
+    assert np.median(fluxes / sky[y, x]) == pytest.approx(1, abs=0.15)
+
+
+def test_faint_emission_gains_no_flux_on_unmeasured_scales(imager):
+    y, x = np.mgrid[:192, :192]
+    sky = 3e-5 * np.clip(2 - ((x - 90) / 30) ** 2 - ((y - 100) / 22) ** 2, 0, 1)
+    model = injected(imager, sky, min_uv="150m")
+    assert 0.3 < model.sum() / sky.sum() < 1.1 and model[sky == 0].sum() < 0.05 * sky.sum()

@@ -183,6 +183,16 @@ def test_facets_give_the_whole_image(where):
     )
 
 
+def test_shipped_logits_stay_bounded_on_very_bright_sources():
+    """One runaway logit would outweigh many rounds of the solver's running mean."""
+    sky, image = noisy_sky(96, 96)
+    guide = (30 * sky + image)[None, None]
+    logits = shelf.open_shelf("universal")[0].load()(
+        guide, guide / 10, torch.zeros(1, CONDITIONS), torch.ones(1)
+    )
+    assert all(part.min() > -40 and part.max() < 10 for part in logits)
+
+
 def test_onnx_shelf_at_any_size(tmp_path):
     network, image = small_dncnn(), noisy_sky(70, 45)[1]
     export_onnx(network, tmp_path / "net one.onnx")

@@ -56,6 +56,13 @@ def test_every_set_images(imager, real_ms, name):
     assert 0.25 * dirty.max() < image.max() < 3 * dirty.max()
 
 
+def test_a_ring_with_calibration_errors_stands_on_nothing(imager, real_ms):
+    size, scale, *_ = SETS[name := "alma-hd142527-b9"]
+    model = read(imager.image(real_ms(name), size=size, scale=scale), "model")
+    outside = np.hypot(*(np.indices(model.shape) - size // 2)) > 50  # 2 arcsec; the ring is within 1.5
+    assert model[outside].sum() < 0.03 * model.sum()
+
+
 @pytest.mark.parametrize(
     ("name", "cause"), [("meerkat-allflagged", "flagged"), ("alma-antennae-mosaic", "several fields")]
 )

@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 # A settled denoiser also pulls by this much towards the model that it settled on. Structure that
 # neither the data nor the gains determine then has one fixed point, and does not creep.
 SETTLED_PULL = 0.015
+PLAIN_WEIGHT = 0.2  # of new logits in the published iteration, whose long step would make them alternate
 PEAK_CHANGE = 0.1  # the choice of network is revised when the peak has moved by this much
 
 
@@ -37,7 +38,7 @@ class Coverage:
 class LearnedPrior:
     """A `Prior`, for images in units of the thermal noise level.
 
-    `peak` is the dirty image's. With `plain`, each round takes the network's choice as it is.
+    `peak` is the dirty image's. With `plain`, a compact network's choice never settles.
     """
 
     def __init__(
@@ -65,7 +66,7 @@ class LearnedPrior:
 
     def adapt(self, guide: Tensor, model: Tensor, level: float, boost: float) -> None:
         sigma = level * boost
-        if weight := 1.0 if self.plain else self.settling.next_weight(guide, model, boost):
+        if weight := PLAIN_WEIGHT if self.plain else self.settling.next_weight(guide, model, boost):
             self.held = None
             self._choose(model, level, boost)
             if not self.runner.compact:
