@@ -161,6 +161,10 @@ class Solver:
         drift = (_sizes(guide - state.model - state.gradient) * state.mismatch).max()
         if drift > ALLOWED_ERROR * self.noise * self.sigma * state.boost:
             return True
+        # After a large correction another comes before the prior settles, or it would settle on the errors.
+        early = state.anchored_at <= state.levelled_at + settings.schedule.round and self.prior.provisional
+        if early and state.boost == 1 and state.error > FINAL_ERROR and age >= 3 * settings.schedule.round:
+            return state.iteration - state.levelled_at >= 2 * settings.schedule.round
         if state.level_checked:
             return state.boost == 1 and age >= EXACT_CYCLE and self._is_still()
         return state.boost == 1 and age >= 3 * settings.schedule.round and state.change < SETTLED
