@@ -3,7 +3,6 @@
 import shutil
 import subprocess
 import sys
-import tarfile
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -297,8 +296,7 @@ def real_ms(tmp_path_factory):
         if not (archive := SHARED / "data" / "ms" / f"{name}.ms.tar.xz").exists():
             pytest.skip("the public Measurement Sets are absent")
         if not (folder / f"{name}.ms").exists():
-            with tarfile.open(archive) as file:
-                file.extractall(folder, filter="data")
+            subprocess.run(["tar", "-xf", archive, "-C", folder], check=True)
         return folder / f"{name}.ms"
 
     return unpack
