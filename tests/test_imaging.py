@@ -31,6 +31,7 @@ from pfb_airi.products.beams import fit_beam
 from pfb_airi.simulation.scores import scores
 
 BOTH = pytest.mark.parametrize("algorithm", ["airi", "usara"])
+DISC = {"layout": "disc", "seed": 2}
 
 
 def has_the_sources(model, tolerance=0.03):
@@ -262,37 +263,32 @@ def test_headers_hold_any_name(imager):
         )
 
 
-def test_sidelobes_of_a_bright_extended_source_leave_no_pedestal(imager):
-    y, x = np.mgrid[:384, :384]
-    sky = 0.05 * np.clip(1 - ((x - 220) / 30) ** 2 - ((y - 100) / 22) ** 2, 0, None)
-    fits.writeto(imager.folder / "sky.fits", sky)
-    made = pfb_airi.simulate(
-        ms=imager.folder / "a.ms", sky=imager.folder / "sky.fits", channels=1, integrations=60, seed=1
-    )
-    model = read(imager.image(imager.folder / "a.ms", size=384, scale=made["scale"], min_uv="60m"), "model")
-    assert model.sum() == pytest.approx(sky.sum(), rel=0.02)
-
-
-def injected(imager, sky, **options):
+def injected(imager, sky, observation, **options):
     """AIRI's model of a sky, seen by a generated array with an image noise of 1e-4 Jy/beam."""
     fits.writeto(imager.folder / "sky.fits", sky)
     made = pfb_airi.simulate(
-        ms=imager.folder / "a.ms", sky=imager.folder / "sky.fits", layout="disc", channels=1, seed=2
+        ms=imager.folder / "a.ms", sky=imager.folder / "sky.fits", channels=1, **observation
     )
-    prefix = imager.image(imager.folder / "a.ms", size=len(sky), scale=made["scale"], **options)
-    return read(prefix, "model")
+    return read(imager.image(imager.folder / "a.ms", size=len(sky), scale=made["scale"], **options), "model")
+
+
+def test_sidelobes_of_a_bright_extended_source_leave_no_pedestal(imager):
+    y, x = np.mgrid[:384, :384]
+    sky = 0.05 * np.clip(1 - ((x - 220) / 30) ** 2 - ((y - 100) / 22) ** 2, 0, None)
+    model = injected(imager, sky, {"integrations": 60, "seed": 1}, min_uv="60m")
+    assert model.sum() == pytest.approx(sky.sum(), rel=0.02)
 
 
 def test_faint_point_sources_keep_their_flux(imager):
     rng, sky = np.random.default_rng(0), np.zeros((256, 256))
     y, x = np.mgrid[20:240:30, 20:240:30].reshape(2, -1) + rng.integers(-4, 5, (2, 64))
     sky[y, x] = rng.uniform(5e-4, 1e-3, 64)
-    fluxes = 121 * ndimage.uniform_filter(injected(imager, sky, weight="natural"), 11)[y, x]
+    fluxes = 121 * ndimage.uniform_filter(injected(imager, sky, DISC, weight="natural"), 11)[y, x]
     assert np.median(fluxes / sky[y, x]) == pytest.approx(1, abs=0.15)
 
 
 def test_faint_emission_gains_no_flux_on_unmeasured_scales(imager):
     y, x = np.mgrid[:192, :192]
     sky = 3e-5 * np.clip(2 - ((x - 90) / 30) ** 2 - ((y - 100) / 22) ** 2, 0, 1)
-    model = injected(imager, sky, min_uv="150m")
+    model = injected(imager, sky, DISC, min_uv="150m")
     assert 0.3 < model.sum() / sky.sum() < 1.1 and model[sky == 0].sum() < 0.05 * sky.sum()

@@ -38,6 +38,11 @@ def describe(signal: Array, noise: Array) -> Array:
     return np.log10(np.concatenate(ratios).clip(floor, 10)).astype(np.float32) / 2
 
 
+def noise_with_errors(signal: Array, thermal: Array, share: Array | float) -> Array:
+    """The spectrum of noise that is thermal by this share of its variance; the rest follows the weights."""
+    return signal + (thermal - signal) * share
+
+
 def describe_with_errors(signal: Array, thermal: Array, level: float) -> Array:
     """`describe` for a noise level that is `level` times the thermal one.
 
@@ -47,4 +52,4 @@ def describe_with_errors(signal: Array, thermal: Array, level: float) -> Array:
     frequency = np.fft.fftfreq(len(signal))
     largest = np.hypot(frequency, frequency[:, None]) < LARGE_SCALES
     share = np.minimum(np.where(largest, LARGE_SCALE_THERMAL_SHARE, 1), level**-2.0)
-    return describe(signal, share * thermal + (1 - share) * signal)
+    return describe(signal, noise_with_errors(signal, thermal, share))

@@ -52,9 +52,10 @@ class Runner:
     def denoise(self, sigma: float, image: Tensor) -> Tensor:
         """s D(x / s), for a network that was trained at one noise level."""
         scale = sigma / self.member.noise_level
-        return self._facets(lambda facet: [self.networks[facet.device](facet / scale).relu() * scale], image)[
-            0
-        ]
+        (result,) = self._facets(
+            lambda facet: [self.networks[facet.device](facet / scale).relu() * scale], image
+        )
+        return result
 
     def logits(
         self, guide: Tensor, model: Tensor, sigma: float, conditions: Array, boost: float

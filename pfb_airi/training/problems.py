@@ -72,7 +72,7 @@ def random_sampling(rng: np.random.Generator) -> Sampling:
         for planes in spectra
     )
     level = log_uniform(rng, 1, 5) if rng.random() < 0.15 else 1  # as raised for errors in the data
-    noise = {size: signal[size] + (noise[size] - signal[size]) / np.float32(level**2) for size in SIZES}
+    noise = {size: coverage.noise_with_errors(signal[size], noise[size], level**-2.0) for size in SIZES}
     response, thermal = (gain * planes[coverage.CELLS] for planes in spectra)
     return Sampling(signal, noise, conditions(response, thermal, level))
 

@@ -36,9 +36,8 @@ class Plan:
             start = np.random.default_rng(0).standard_normal(geometry.shape, np.float32)
             return Plan(max(band.operator_norm, norm.lanczos(hessian, start, 100, 1e-5)), [])
         if geometry.radius > 0.35 or 8 * gridding_bytes(geometry, 0) > available_memory():
-            return Plan(
-                band.operator_norm, ["tapered"]
-            )  # a doubled image would cross the horizon, or not fit
+            # A doubled image would cross the horizon, or not fit.
+            return Plan(band.operator_norm, ["tapered"])
         narrow = _coherence(geometry, band) >= max(geometry.shape) / 2 and geometry.pixels <= SMALL_IMAGE
         return Plan(band.operator_norm, ["doubled"] if narrow else ["tapered", "doubled"])
 
