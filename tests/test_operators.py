@@ -20,11 +20,14 @@ from conftest import (
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pfb_airi.cluster import Cluster
 from pfb_airi.core import Beam, Geometry, Visibilities
 from pfb_airi.io import stores
-from pfb_airi.operators.convolution import psf_convolution
+from pfb_airi.operators.convolution import whole_convolution
 from pfb_airi.operators.gridder import Gridder
 from pfb_airi.products.beams import fit_beam
+from pfb_airi.workers.measurement import Measurement
+from pfb_airi.workers.plan import Plan
 
 
 def fourier_matrix(uvw, frequency, geometry):
@@ -62,10 +65,23 @@ def test_doubled_psf_is_the_hessian_of_a_narrow_field():
     )
     psf = Gridder(Geometry(48, 40, CELL)).adjoint(np.ones(samples.weight.shape), samples)
     image = np.random.default_rng(0).random(geometry.shape, np.float32)
-    convolution = psf_convolution(torch.from_numpy(psf), geometry.shape, np.inf, 1, 1)
+    convolution = whole_convolution(torch.from_numpy(psf), geometry.shape)
     np.testing.assert_allclose(
         convolution(torch.from_numpy(image)), Gridder(geometry).normal(image, samples), atol=1e-3
     )
+
+
+@pytest.mark.parametrize("size", ["192", "203x150"])
+def test_tapered_psf_carries_broad_emission_across_the_image(imager, size):
+    """Without its coarse grid, the sidelobes of a source in one corner wrap round or stop half way."""
+    store = stores.GridStore.open(imager.grid(observe(), size=size, scale="2arcsec").with_suffix(".grid"))
+    geometry, band = store.geometry, store.bands[0]
+    operator = Measurement(store.path, 0, geometry, Cluster(1, 1))
+    (make,) = Plan(band.operator_norm, ["tapered"]).approximations(store, 0, operator, torch.device("cpu"))
+    y, x = np.indices(geometry.shape, np.float32)
+    image = np.exp(-((y - 45) ** 2 + (x - 50) ** 2) / (2 * 14**2))
+    exact = operator.apply(image, 1e-5) / band.operator_norm
+    assert np.linalg.norm(make()(torch.from_numpy(image)).numpy() - exact) < 0.03 * np.linalg.norm(exact)
 
 
 @pytest.mark.parametrize("weight", ["natural", "briggs", "uniform"])

@@ -14,7 +14,7 @@ from onnx import TensorProto, helper, numpy_helper, save
 
 from pfb_airi.errors import InputError
 from pfb_airi.operators import devices
-from pfb_airi.operators.convolution import psf_convolution
+from pfb_airi.operators.convolution import tapered_convolution
 from pfb_airi.priors import frame, shelf
 from pfb_airi.priors.conditions import CONDITIONS, conditions
 from pfb_airi.priors.dncnn import DnCNN
@@ -24,6 +24,7 @@ from pfb_airi.priors.sara import SaraPrior
 from pfb_airi.priors.shrinkage import Shrinkage
 from pfb_airi.priors.wavelets import Wavelets
 from pfb_airi.simulation.skies import procedural_sky
+from pfb_airi.solver.iteration import calm
 
 CPU, META = torch.device("cpu"), torch.device("meta")
 WHITE = np.ones((256, 256)), np.ones((256, 256))
@@ -246,7 +247,8 @@ def test_the_inner_loop_stays_on_its_device(algorithm):
         )
     )
     prior.adapt(image, image, 1.0, 2.0)
-    result = prior(image - psf_convolution(image, image.shape, 30, 0.1, 0.3)(image))
+    convolve = tapered_convolution(image, 30, lambda *shape: image.new_empty(shape))
+    result = prior(calm(image, image) - convolve(image))
     assert (result.device, result.shape) == (META, image.shape)
 
 

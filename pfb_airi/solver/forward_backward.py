@@ -18,7 +18,7 @@ from torch import Tensor
 from pfb_airi.core import Array, Prior
 from pfb_airi.errors import DivergenceError
 from pfb_airi.solver import noise_floor
-from pfb_airi.solver.iteration import advance
+from pfb_airi.solver.iteration import advance, calm
 from pfb_airi.solver.state import Approximation, Problem, Settings, State
 
 log = logging.getLogger(__name__)
@@ -178,6 +178,8 @@ class Solver:
             _rms(guide - state.model) / self.settings.step,
             state.iteration == state.anchored_at,
         )
+        if schedule.calmed and self.prior.provisional:
+            state.previous = calm(state.model, state.previous)
         self.prior.adapt(guide, state.model, self.sigma, state.boost)
         del guide
         before, count = state.model, min(schedule.round, self.settings.max_iterations - state.iteration)

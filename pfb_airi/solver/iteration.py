@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+import torch.nn.functional as F
 from torch import Tensor
 
 EVEN_NORM, LONGEST_STRETCH, LONGEST_ROUND = 50.0, 5.0, 2.5
@@ -31,6 +32,7 @@ class Schedule:
     # fixed points, and it stays stable when that operator is only one step of its dual.
     averaged: bool = False
     sidelobes: float = 0.0  # the first noise level is at least this share of the first gradient's rms
+    calmed: bool = False  # see `calm`
 
     def for_norm(self, operator_norm: float) -> "Schedule":
         """Longer rounds and more momentum for an ill-conditioned problem."""
@@ -47,7 +49,14 @@ class Schedule:
 
 
 AIRI = Schedule(
-    round=8, momentum=0.9, first_boost=0.1, boost_decay=0.55, tolerance=3e-4, bias=0.02, sidelobes=0.5
+    round=8,
+    momentum=0.9,
+    first_boost=0.1,
+    boost_decay=0.55,
+    tolerance=3e-4,
+    bias=0.02,
+    sidelobes=0.5,
+    calmed=True,
 )
 USARA = Schedule(
     round=32, momentum=0.9, first_boost=0.3, boost_decay=0.5, tolerance=1e-4, bias=0.12, averaged=True
@@ -60,3 +69,16 @@ def advance(
 ) -> tuple[Tensor, Tensor]:
     """x <- step(x + momentum (x - previous x)); returns the new pair."""
     return step(previous.lerp(current, 1 + momentum)), current
+
+
+def calm(current: Tensor, previous: Tensor) -> Tensor:
+    """A `previous` that leaves no momentum on scales of a few pixels.
+
+    No data hold those scales, and a network's choice lags the image, so with momentum a bright compact
+    source swings between too sharp and too broad. Larger scales keep theirs, and converge as quickly.
+    """
+    velocity = F.pad(current - previous, (2, 2, 2, 2))
+    for axis in (0, 0, 1, 1):
+        parts = velocity.unfold(axis, 3, 1).unbind(-1)
+        velocity = (parts[0] + parts[1]).add_(parts[2])
+    return current.sub(velocity, alpha=1 / 81)

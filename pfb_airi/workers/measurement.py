@@ -66,6 +66,17 @@ def _adjoint(gridder: Gridder, vis: Path | None, block: Block, threads: int) -> 
     return replace(gridder, threads=threads).adjoint(data, samples, long_sums=True)
 
 
+def _coarse_psf(gridder: Gridder, cell: float, block: Block, threads: int) -> Array:
+    """The PSF, with no w-term, of the samples that cells of `cell` radians can hold."""
+    samples = block.weights()
+    fringes = np.hypot(*samples.uvw[:, :2].T) * (cell / LIGHT_SPEED)
+    rows = fringes * samples.frequency[0] < 0.5
+    weight = samples.weight[rows] * (fringes[rows, None] * samples.frequency < 0.5)
+    stretch = cell / gridder.geometry.cell
+    short = Visibilities(samples.uvw[rows] * [stretch, stretch, 0], samples.frequency, weight)
+    return replace(gridder, threads=threads).adjoint(np.ones_like(weight), short, long_sums=True)
+
+
 class Measurement:
     """A `Hessian`. The store's weights sum to 1, so its images are in Jy/beam."""
 
@@ -104,3 +115,8 @@ class Measurement:
 
     def psf(self, accuracy: float, geometry: Geometry | None = None) -> Array:
         return self._sum(partial(_adjoint, Gridder(geometry or self.geometry, accuracy), None))
+
+    def coarse_psf(self, rows: int, columns: int, pixels: int) -> Array:
+        """The short baselines' PSF in cells of `pixels`. It is flat, so it may be wider than the sky."""
+        flat = replace(self.geometry, width=columns, height=rows, cell=0.1 / max(rows, columns))
+        return self._sum(partial(_coarse_psf, Gridder(flat, 1e-3), pixels * self.geometry.cell))

@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from pfb_airi.core import Array, Band, Geometry, Hessian
 from pfb_airi.io.stores import GridStore
 from pfb_airi.operators import norm
-from pfb_airi.operators.convolution import psf_convolution
+from pfb_airi.operators.convolution import COARSE, tapered_convolution, whole_convolution
 from pfb_airi.resources import available_memory
 from pfb_airi.solver.state import Approximation
 from pfb_airi.workers.measurement import Measurement, gridding_bytes
@@ -46,15 +47,18 @@ class Plan:
     ) -> list[Callable[[], Approximation]]:
         geometry, band = store.geometry, store.bands[index]
 
-        def convolution(psf: Array, reach: float, padding: float, flat: float) -> Approximation:
-            kernel = torch.from_numpy(psf / self.operator_norm).to(device)
-            return psf_convolution(kernel, geometry.shape, reach, padding, flat)
+        def kernel(psf: Array) -> Tensor:
+            return torch.from_numpy(psf / self.operator_norm).to(device)
 
         def tapered() -> Approximation:
-            return convolution(store.image(index, "psf"), max(64, 2 * _coherence(geometry, band)), 0.02, 0.3)
+            return tapered_convolution(
+                kernel(store.image(index, "psf")),
+                max(64, 2 * _coherence(geometry, band)),
+                lambda rows, columns: kernel(operator.coarse_psf(rows, columns, COARSE)),
+            )
 
         def doubled() -> Approximation:
             wide = replace(geometry, width=2 * geometry.width, height=2 * geometry.height)
-            return convolution(operator.psf(band.accuracy, wide), math.inf, 1.0, 1.0)
+            return whole_convolution(kernel(operator.psf(band.accuracy, wide)), geometry.shape)
 
         return [{"tapered": tapered, "doubled": doubled}[name] for name in self.psfs]
