@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from pfb_airi.core import LIGHT_SPEED, Array, Hessian, Visibilities
-from pfb_airi.operators.gridder import Gridder
+from pfb_airi.operators.gridder import Gridder, w_turns
 from pfb_airi.operators.weighting import Weighting
 
 REACH = 4  # of a clump, in cells of the weighting grid
@@ -19,6 +19,7 @@ SPACING = 11  # of the packed clumps, in fringes across the image
 SLOTS = [(u, v) for v in range(4) for u in range(-3, 4) if (v > 0 or u > 1) and max(abs(u), v) > 1]
 SIZE = 96  # of the small image
 MOST_SAMPLES = 2**17  # beyond this, a random subset stands for the clumps
+MERGING = 4  # samples within 1 / MERGING of a fringe across the image count as one
 
 
 def lanczos(hessian: Hessian, start: Array, steps: int, tolerance: float) -> float:
@@ -35,6 +36,16 @@ def lanczos(hessian: Hessian, start: Array, steps: int, tolerance: float) -> flo
             break
         vector, previous = product / coupling, vector
     return estimate
+
+
+def _merged(samples: Array, fringes: Array) -> Array:
+    """Rows of u, v, w and weight, with neighbours joined at their centroid. `fringes` is per wavelength."""
+    bins = np.rint(samples[:, :3] * fringes * MERGING)
+    order = np.lexsort(bins.T)
+    starts = np.flatnonzero(np.diff(bins[order], axis=0, prepend=np.nan).any(axis=1))
+    weight = samples[order, 3:]
+    total = np.add.reduceat(weight, starts)
+    return np.hstack([np.add.reduceat(samples[order, :3] * weight, starts) / total, total])
 
 
 class NormMeter:
@@ -88,8 +99,9 @@ class NormMeter:
         return found
 
     def norm(self, threads: int) -> float:
-        found, geometry = self._thinned().astype(float), self.weighting.geometry
+        geometry = self.weighting.geometry
         extent = np.array([geometry.width, geometry.height]) * geometry.cell
+        found = _merged(self._thinned().astype(float), np.array([*extent, 2 * w_turns(geometry, 1)]))
         per_cell = 1 / (np.array(self.weighting.cells[::-1]) * geometry.cell)
         # The shortest baselines stay where they are, since they overlap their own mirror images.
         packed = [found[(np.abs(found[:, :2]) <= 3 * REACH * per_cell).all(axis=1)]]
