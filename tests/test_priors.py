@@ -19,6 +19,7 @@ from pfb_airi.priors import frame, shelf
 from pfb_airi.priors.conditions import CONDITIONS, conditions
 from pfb_airi.priors.dncnn import DnCNN
 from pfb_airi.priors.learned import Coverage, LearnedPrior
+from pfb_airi.priors.mirrors import ORIENTATIONS, mirror, mirrored
 from pfb_airi.priors.runner import Hardware
 from pfb_airi.priors.sara import SaraPrior
 from pfb_airi.priors.shrinkage import Shrinkage
@@ -250,6 +251,23 @@ def test_the_inner_loop_stays_on_its_device(algorithm):
     convolve = tapered_convolution(image, 30, lambda *shape: image.new_empty(shape))
     result = prior(calm(image, image) - convolve(image))
     assert (result.device, result.shape) == (META, image.shape)
+
+
+@pytest.mark.parametrize("turn", range(ORIENTATIONS))
+def test_a_mirrored_network_denoises_the_mirror_image(turn):
+    network, rng = shelf.open_shelf("universal")[0].load().requires_grad_(False), np.random.default_rng(turn)
+    sky = procedural_sky(rng, 64, 300, 1)[:48]
+    image = torch.from_numpy(sky + rng.standard_normal(sky.shape, np.float32))[None, None]
+    v, u = np.fft.fftfreq(256)[:, None], np.fft.fftfreq(256)
+    spectrum = torch.from_numpy(np.exp(-(((u + 0.5 * v) / 0.1) ** 2) - (v / 0.05) ** 2))[None, None]
+
+    def denoise(network, image, spectrum):
+        described = torch.from_numpy(conditions(spectrum[0, 0].numpy(), spectrum[0, 0].numpy(), 1))[None]
+        return Shrinkage.from_logits(network(image, image / 9, described, torch.ones(1)), 1.0)(image)
+
+    turned = torch.fft.fft2(mirror(torch.fft.ifft2(spectrum), turn)).abs()
+    result = denoise(mirrored(network, turn), mirror(image, turn).contiguous(), turned)
+    torch.testing.assert_close(result, mirror(denoise(network, image, spectrum), turn), atol=0.01, rtol=0)
 
 
 def test_precision_follows_the_instruction_set(monkeypatch):

@@ -25,12 +25,12 @@ STRIP_PIXELS = 2**17  # per thread: a strip's coefficients then stay in the proc
 
 
 @cache
-def _filters(device: torch.device) -> Tensor:
+def filters(device: torch.device) -> Tensor:
     """The analysis filters, [CHANNELS, 1, 4, 4]."""
     window = np.sqrt(np.array([1, 3, 3, 1]) / 4)  # its squares sum to 1 at stride 2
     basis, triangle = np.linalg.qr(window[:, None] * np.vander(np.arange(4) - 1.5, increasing=True))
     polynomials = (basis * np.sign(np.diag(triangle))).T * window
-    filters = []
+    parts = []
     for order, count in enumerate(DIRECTIONS):
         powers = [power for power in range(4) if 0 <= order - power < 4]
         angles = np.pi * (np.arange(count) + (0.5 if order > 3 else 0)) / count
@@ -42,14 +42,14 @@ def _filters(device: torch.device) -> Tensor:
             steering = np.eye(count)
         left, _, right = np.linalg.svd(steering, full_matrices=False)
         separable = np.stack([np.outer(polynomials[order - p], polynomials[p]) for p in powers])
-        filters.append(np.tensordot(left @ right, separable, 1))
-    weights = torch.tensor(np.concatenate(filters)[:, None], dtype=torch.float32, device=device)
+        parts.append(np.tensordot(left @ right, separable, 1))
+    weights = torch.tensor(np.concatenate(parts)[:, None], dtype=torch.float32, device=device)
     return weights.to(memory_format=torch.channels_last)
 
 
 def analyse(image: Tensor, padding: tuple[int, int] = (1, 1)) -> Tensor:
     """One level's coefficients: [B, 1, H, W] -> [B, CHANNELS, H/2, W/2], channels last."""
-    return F.conv2d(image, _filters(image.device), stride=2, padding=padding)
+    return F.conv2d(image, filters(image.device), stride=2, padding=padding)
 
 
 @cache
@@ -58,11 +58,11 @@ def _block_filters(device: torch.device) -> Tensor:
 
     Sixteen outputs fill a vector register; a transposed convolution to one channel is 5 times slower.
     """
-    filters = F.pad(_filters(device)[:, 0], (9, 9))
+    padded = F.pad(filters(device)[:, 0], (9, 9))
     row, column, cell_row, cell_column = torch.meshgrid(
         *(torch.arange(n, device=device) for n in (2, 8, 2, 6)), indexing="ij"
     )
-    blocks = filters[:, row + 2 - 2 * cell_row, column + 12 - 2 * cell_column]
+    blocks = padded[:, row + 2 - 2 * cell_row, column + 12 - 2 * cell_column]
     return blocks.flatten(1, 2).transpose(0, 1).contiguous(memory_format=torch.channels_last)
 
 
@@ -107,7 +107,7 @@ def shrink(image: Tensor, gains: Sequence[Tensor]) -> Tensor:
 
 @cache
 def _power_spectra(cells: int) -> Array:
-    return np.abs(fft.fft2(_filters(torch.device("cpu"))[:, 0].numpy(), (cells, cells))) ** 2
+    return np.abs(fft.fft2(filters(torch.device("cpu"))[:, 0].numpy(), (cells, cells))) ** 2
 
 
 def channel_means(spectrum: Array) -> Array:

@@ -72,7 +72,10 @@ class LearnedPrior:
             if not self.runner.compact:
                 self.held, self.settling = partial(self.runner.denoise, sigma), Settling()
                 return
-            self.settling.add(self.runner.logits(guide, model, sigma, self.conditions(level), boost), weight)
+            turn = 0 if self.plain else self.settling.added  # the published iteration would never rest
+            self.settling.add(
+                self.runner.logits(guide, model, sigma, self.conditions(level), boost, turn), weight
+            )
             if boost > 1 or self.plain:
                 self.settling.refund = None
             else:

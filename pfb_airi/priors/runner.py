@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from pfb_airi.core import Array
 from pfb_airi.priors.compact import CompactNetwork
 from pfb_airi.priors.facets import over_facets
+from pfb_airi.priors.mirrors import ORIENTATIONS, mirrored
 from pfb_airi.priors.shelf import Member
 
 COMPACT_FACET, PLAIN_FACET = 1408, 512  # a few hundred MB of activations in each case
@@ -58,13 +59,19 @@ class Runner:
         return result
 
     def logits(
-        self, guide: Tensor, model: Tensor, sigma: float, conditions: Array, boost: float
+        self, guide: Tensor, model: Tensor, sigma: float, conditions: Array, boost: float, turn: int = 0
     ) -> list[Tensor]:
-        """A compact network's choice for a model, [y, x], and the gradient step from it."""
+        """A compact network's choice for a model, [y, x], and the gradient step from it.
+
+        The network takes another orientation at each `turn`.
+        """
+        networks = {
+            device: mirrored(network, turn % ORIENTATIONS) for device, network in self.networks.items()
+        }
 
         def choose(image: Tensor, before: Tensor) -> list[Tensor]:
             context = torch.from_numpy(conditions)[None].to(image.device), image.new_full((1,), boost)
             step = (image - before).div_(sigma)
-            return self.networks[image.device](image / sigma, step, *context, self.hardware.low_precision)
+            return networks[image.device](image / sigma, step, *context, self.hardware.low_precision)
 
         return self._facets(choose, self.padded(guide), self.padded(model))

@@ -24,6 +24,7 @@ class Settling:
     misfit: float = math.inf
     settled_on: Tensor | None = None  # the model when the logits were last changed
     refund: Tensor | None = None  # see `revised_refund`
+    added: int = 0  # sets of logits
 
     def next_weight(self, guide: Tensor, model: Tensor, boost: float) -> float:
         """Begin a round. Returns the weight of its logits, which is 0 once the denoiser has settled."""
@@ -46,16 +47,17 @@ class Settling:
         self.logits = [
             old.lerp_(new, weight) for old, new in zip(self.logits, logits, strict=False)
         ] or logits
+        self.added += 1
 
     def state(self) -> dict[str, Tensor]:
-        state = {"counts": torch.tensor([self.rounds, self.misfit], dtype=torch.float64)}
+        state = {"counts": torch.tensor([self.rounds, self.misfit, self.added], dtype=torch.float64)}
         state |= {f"logits{index}": part for index, part in enumerate(self.logits)}
         images = {"settled": self.settled_on, "refund": self.refund}
         return state | {name: image for name, image in images.items() if image is not None}
 
     @staticmethod
     def from_state(state: dict[str, Tensor]) -> "Settling":
-        rounds, misfit = state["counts"].tolist()
+        rounds, misfit, added = state["counts"].tolist()
         parts = (state[name] for name in sorted(state) if name.startswith("logits"))
         logits = [part.contiguous(memory_format=torch.channels_last) for part in parts]
-        return Settling(logits, int(rounds), misfit, state.get("settled"), state.get("refund"))
+        return Settling(logits, int(rounds), misfit, state.get("settled"), state.get("refund"), int(added))
