@@ -60,7 +60,8 @@ class Pool:
         rng = self.rng
         # Most patches of a large image are far fainter than its peak, and some are empty.
         sky = self.skies(rng, self.size, self.dynamic_range ** rng.beta(1.7, 1.9)) * (rng.random() > 0.04)
-        fields = draw_problem(rng, sky, sampling := self.samplings[rng.integers(len(self.samplings))])
+        sampling = self.samplings[rng.integers(len(self.samplings))]
+        fields = draw_problem(rng, sky, sampling, self.dynamic_range)
         fields["momentum"] = np.full((1, 1, 1), AIRI.for_norm(sampling.operator_norm).momentum)
         fields["stretch"] = np.full((1, 1, 1), stretch_for(sampling.operator_norm))
         elsewhere = 10 ** rng.uniform(0, 2) if rng.random() < 0.3 else 1

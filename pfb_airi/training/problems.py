@@ -14,6 +14,7 @@ from pfb_airi.simulation import arrays
 from pfb_airi.simulation.skies import log_uniform
 
 SIZES = (64, 128, 256)
+BETWEEN_PIXELS, MISCALIBRATED = 0.15, 0.2  # shares of the problems
 SkyMaker = Callable[[np.random.Generator, int, float], Array]  # (generator, size, peak) -> sky
 
 
@@ -82,26 +83,61 @@ def _coloured_noise(rng: np.random.Generator, spectrum: Array) -> Array:
     return fft.irfft2(fft.rfft2(white) * np.sqrt(spectrum))
 
 
-def draw_problem(rng: np.random.Generator, sky: Array, sampling: Sampling) -> dict[str, Array]:
-    """The fields of one problem. `clutter` stands for sidelobes that are yet to be subtracted."""
+def _point_between_pixels(
+    rng: np.random.Generator, signal: Array, noise_rms: float, peak: float
+) -> tuple[Array, Array]:
+    """An unresolved source: the nearest that a positive image comes to it, and its true visibilities.
+
+    The two differ. The difference is kept as small as the solver makes it, by raising the noise level.
+    """
+    size = len(signal)
+    place = rng.uniform(1, size - 2, 2)
+    image = np.outer(*(1 - np.abs(np.arange(size) - place[:, None])).clip(0))
+    exact = np.exp(-2j * np.pi * (fft.fftfreq(size)[:, None] * place[0] + fft.rfftfreq(size) * place[1]))
+    seen, wanted = fft.irfft2(fft.rfft2(image) * signal), fft.irfft2(exact * signal)
+    fit = (image * wanted).sum() / (image * seen).sum()
+    misfit = (wanted - fit * seen) / noise_rms
+    flux = min(log_uniform(rng, 0.5, 100) / np.abs(misfit).max(), 1.5 / misfit.std(), peak)
+    return (flux * fit * image).astype(np.float32), flux * exact * signal
+
+
+def _calibration_errors(rng: np.random.Generator, measured: Array, signal: Array, elsewhere: bool) -> Array:
+    """Errors of rms 1. They follow the visibilities: of this sky, or of a bright source `elsewhere`."""
+    if elsewhere:
+        errors = _coloured_noise(rng, signal**2)
+    else:  # gains that change slowly leave their errors near the sources
+        offsets = fft.fftfreq(size := len(signal)) * size
+        envelope = (1 + np.hypot(offsets, offsets[:, None]) / log_uniform(rng, 2, 100)) ** -2
+        errors = fft.irfft2(measured * fft.rfft2(envelope * rng.standard_normal((size, size))))
+    return errors / max(errors.std(), 1e-30)
+
+
+def draw_problem(
+    rng: np.random.Generator, sky: Array, sampling: Sampling, peak: float = 0.0
+) -> dict[str, Array]:
+    """The fields of one problem. Sources between pixels, of up to `peak`, may be added to the sky.
+
+    `clutter` stands for sidelobes that are yet to be subtracted.
+    """
     signal, noise = sampling.signal[len(sky)], sampling.noise[len(sky)]
     if rng.random() < len(sky) / max(SIZES) and sky.min() < 0.1:
         signal, noise = signal.copy(), noise.copy()
         signal[0, 0] = noise[0, 0] = 0  # as in a whole image, no baseline measures the mean
-    measured = fft.rfft2(sky) * signal
+    measured, noise_rms = fft.rfft2(sky) * signal, noise.mean() ** 0.5
+    for _ in range(rng.geometric(0.5) if peak and rng.random() < BETWEEN_PIXELS else 0):
+        image, visibilities = _point_between_pixels(rng, signal, noise_rms, peak)
+        sky, measured = sky + image, measured + visibilities
     dirty = fft.irfft2(measured)
     scale = rng.uniform(0.9, 1.1) if rng.random() < 0.9 else rng.random()  # noise levels are estimates
     dirty += scale * _coloured_noise(rng, noise)
-    if rng.random() < 0.2:
-        # Errors of calibration follow the visibilities: of this sky, or of a bright source elsewhere.
-        spectrum = np.abs(measured) ** 2 if rng.random() < 0.6 and sky.max() > 10 else signal**2
-        errors = _coloured_noise(rng, spectrum / max(spectrum.mean(), 1e-30))
-        dirty += errors * (log_uniform(rng, 0.2, 2) * noise.mean() ** 0.5)
+    if rng.random() < MISCALIBRATED:
+        errors = _calibration_errors(rng, measured, signal, rng.random() < 0.4 or sky.max() < 10)
+        dirty += errors * (log_uniform(rng, 0.2, 2) * noise_rms)
     return {
         "sky": sky[None],
         "dirty": dirty[None],
         "clutter": _coloured_noise(rng, signal**2)[None] * rng.uniform(0, 0.6),
         "signal": signal[None],
         "conditions": sampling.conditions,
-        "noise_rms": np.full((1, 1, 1), noise.mean() ** 0.5),
+        "noise_rms": np.full((1, 1, 1), noise_rms),
     }
