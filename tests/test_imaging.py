@@ -95,6 +95,13 @@ def test_pure_noise_gives_an_empty_model(imager, algorithm, weight):
     assert imager.summary["converged"] and added.std() < 0.05 * read(prefix, "dirty").std()
 
 
+def test_errors_that_hide_everything_are_reported(imager, caplog):
+    window = observe(sources=[])
+    window["DATA"] += np.random.default_rng(1).standard_normal((len(window["DATA"]), 1, 1)) * 3
+    imager.image(window)
+    assert imager.summary["flux"] == 0 and "has an empty model" in caplog.text
+
+
 @BOTH
 def test_noise_free_data(imager, algorithm):
     prefix = imager.image(observe(noise=0), algorithm=algorithm)

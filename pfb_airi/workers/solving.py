@@ -73,6 +73,13 @@ def solutions(store: GridStore, options: UsaraOptions, members: list[Member]) ->
                 facts["residual_rms"],
                 facts["noise_level"],
             )
+            if not facts["flux"] and facts["residual_rms"] > 2 * facts["thermal_rms"]:
+                log.warning(
+                    "band %d has an empty model: nothing stands out from errors of %.3g times the thermal "
+                    "noise. Check the calibration, widen the image, or give --noise-level",
+                    index,
+                    facts["residual_rms"] / facts["thermal_rms"],
+                )
 
 
 def _overall(bands: list[dict[str, Any]]) -> dict[str, Any]:
