@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 DAMPING = 0.5  # the largest weight of new logits against those in use
-QUICK_ROUNDS, SETTLING_ROUNDS = 2, 5  # after which the weights fall as 1/n and 1/n^3
+QUICK_ROUNDS, SETTLING_ROUNDS = 2, 4  # after which the weights fall as 1/n and 1/n^3
 SMALLEST_WEIGHT = 0.1  # below it the denoiser has settled, and the network is no longer run
 IMPROVEMENT = 0.95  # a round that cuts the misfit by more than this factor is not counted
 
