@@ -38,13 +38,20 @@ SEED_5e-3 := 6
 shelf: $(LEVELS:%=$(SHELF)/airi-%.safetensors)
 	cp $^ $(^:.safetensors=.json) pfb_airi/priors/weights/
 
+TRAIN := $(BIN)/pfb-airi train --threads 1
+EASY := $(TRAIN) --noise-level 1e-6 --hard-cases false
+
 $(SHELF)/base.safetensors: | install
-	$(BIN)/pfb-airi train --output $@ --noise-level 1e-6 --steps 26000 --seed 0 --threads 1
+	$(EASY) --output $@ --steps 26000 --seed 0
 
 $(SHELF)/refined.safetensors: $(SHELF)/base.safetensors
-	$(BIN)/pfb-airi train --output $@ --noise-level 1e-6 --initial $< --steps 2400 --learning-rate 2e-4 \
-		--seed 7 --threads 1
+	$(EASY) --output $@ --initial $< --steps 2400 --learning-rate 2e-4 --seed 7
 
-$(SHELF)/airi-%.safetensors: $(SHELF)/refined.safetensors
-	$(BIN)/pfb-airi train --output $@ --noise-level $* --initial $< --steps 700 --learning-rate 6e-5 \
-		--seed $(SEED_$*) --threads 1
+$(SHELF)/polished.safetensors: $(SHELF)/refined.safetensors
+	$(EASY) --output $@ --initial $< --steps 700 --learning-rate 6e-5 --seed 1
+
+$(SHELF)/hardened.safetensors: $(SHELF)/polished.safetensors
+	$(TRAIN) --output $@ --noise-level 1e-6 --initial $< --steps 2400 --learning-rate 2e-4 --seed 7
+
+$(SHELF)/airi-%.safetensors: $(SHELF)/hardened.safetensors
+	$(TRAIN) --output $@ --noise-level $* --initial $< --steps 700 --learning-rate 6e-5 --seed $(SEED_$*)

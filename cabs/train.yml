@@ -41,6 +41,11 @@ cabs:
       initial:
         info: Denoiser to fine-tune; it sets the architecture.
         dtype: File
+      hard-cases:
+        info: Also train a compact network on sources between pixels and on errors that cluster round sources. The
+          shipped ones met those only in their last fine-tuning.
+        dtype: bool
+        default: true
       steps:
         info: Optimiser steps.
         dtype: int

@@ -67,18 +67,14 @@ def test_bands_are_interpolated(imager):
         np.testing.assert_allclose(column(ms, "MODEL_DATA")[..., 0], expected(window) * shape, atol=5e-5)
 
 
-UNDERFITS = pytest.mark.xfail(reason="AIRI underfits a bright source between pixels: it leaves 0.06 Jy")
-
-
 # A wrong centre or Stokes convention would leave an rms of about a third of a jansky.
-@pytest.mark.parametrize("left", [0.1, pytest.param(0.03, marks=UNDERFITS)])
-def test_imaging_conventions_are_undone(imager, left):
+def test_imaging_conventions_are_undone(imager):
     ms = imager.ms(observe(cosines([(34, 30, 0.5)]), noise=0.01), sky=Sky([(5.3, -0.9)], "B1950"))
     centre = "B1950 303.69deg -51.55deg"
     prefix = imager.image(ms, stokes_convention="sum", centre=centre)
     assert imager.summary["flux"] == pytest.approx(1, rel=0.1)
     pfb_airi.degrid(ms=ms, prefix=prefix, residual_column="LEFT")
-    assert column(ms, "LEFT").real.std() < left  # the source, of 0.5 Jy, now falls between pixels
+    assert column(ms, "LEFT").real.std() < 0.03  # the source, of 0.5 Jy, now falls between pixels
 
 
 @needs_wsclean

@@ -210,7 +210,7 @@ def test_the_published_iteration_descends(imager, algorithm):
         1.4, rel=0.4
     )
     # The sources lie between these coarse pixels, so no positive model fits them exactly.
-    assert read(prefix, "residual").max() < 0.15 * read(prefix, "dirty").max()
+    assert read(prefix, "residual").max() < 0.1
     assert imager.summary["bands"][0]["history"][-1]["relative_change"] < 0.02
 
 

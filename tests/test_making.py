@@ -16,6 +16,7 @@ from pfb_airi.errors import InputError, InterruptError
 from pfb_airi.io.antennas import read_antennas
 from pfb_airi.priors.shelf import load_denoiser, read_metadata
 from pfb_airi.simulation.skies import KINDS, exponentiate, procedural_sky
+from pfb_airi.training import problems
 from pfb_airi.training.loop import Trainer
 from pfb_airi.training.loss import jacobian_norms
 
@@ -110,6 +111,16 @@ def test_a_dncnn_learns_from_a_folder_and_the_penalty_restrains_it(tmp_path):
     )
     assert free["denoising_error"] < 0.65 and held["largest_jacobian_norm"] < free["largest_jacobian_norm"]
     assert json.loads((tmp_path / "net1.json").read_text())["validation"]["solver"]["iterations"] > 0
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_training_source_between_pixels_is_at_its_images_centroid(seed):
+    image, visibilities = problems._point_between_pixels(
+        np.random.default_rng(seed), np.ones((64, 33)), 1, 1e3
+    )
+    y, x = (np.indices(image.shape) * image).sum((1, 2)) / image.sum()
+    turns = np.fft.fftfreq(64)[:, None] * y + np.arange(33) / 64 * x
+    assert np.abs(np.angle(visibilities * np.exp(2j * np.pi * turns))).max() < 1e-3
 
 
 def test_compact_training_learns_and_resumes(tmp_path, monkeypatch, caplog):

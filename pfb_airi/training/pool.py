@@ -46,10 +46,12 @@ class Pool:
         samplings: list[Sampling],
         dynamic_range: float,
         fine_tuning: bool,
+        hard_cases: bool,
         device: torch.device,
     ) -> None:
         self.rng, self.size, self.skies, self.samplings = rng, size, skies, samplings
         self.dynamic_range, self.fine_tuning, self.device = dynamic_range, fine_tuning, device
+        self.hard_peak = dynamic_range if hard_cases else 0.0
         self.batch = max(1, BATCH_PIXELS // size**2)
         self.problems: dict[int, Problem] = {}
         self.logits: dict[int, list[Tensor]] = {}
@@ -61,7 +63,7 @@ class Pool:
         # Most patches of a large image are far fainter than its peak, and some are empty.
         sky = self.skies(rng, self.size, self.dynamic_range ** rng.beta(1.7, 1.9)) * (rng.random() > 0.04)
         sampling = self.samplings[rng.integers(len(self.samplings))]
-        fields = draw_problem(rng, sky, sampling, self.dynamic_range)
+        fields = draw_problem(rng, sky, sampling, self.hard_peak)
         fields["momentum"] = np.full((1, 1, 1), AIRI.for_norm(sampling.operator_norm).momentum)
         fields["stretch"] = np.full((1, 1, 1), stretch_for(sampling.operator_norm))
         elsewhere = 10 ** rng.uniform(0, 2) if rng.random() < 0.3 else 1

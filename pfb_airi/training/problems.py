@@ -101,22 +101,23 @@ def _point_between_pixels(
     return (flux * fit * image).astype(np.float32), flux * exact * signal
 
 
-def _calibration_errors(rng: np.random.Generator, measured: Array, signal: Array, elsewhere: bool) -> Array:
-    """Errors of rms 1. They follow the visibilities: of this sky, or of a bright source `elsewhere`."""
-    if elsewhere:
-        errors = _coloured_noise(rng, signal**2)
-    else:  # gains that change slowly leave their errors near the sources
-        offsets = fft.fftfreq(size := len(signal)) * size
+def _calibration_errors(rng: np.random.Generator, visibilities: Array, clustered: bool) -> Array:
+    """Errors of rms 1 that follow the visibilities. Slow gains leave them `clustered` round sources."""
+    if clustered:
+        offsets = fft.fftfreq(size := len(visibilities)) * size
         envelope = (1 + np.hypot(offsets, offsets[:, None]) / log_uniform(rng, 2, 100)) ** -2
-        errors = fft.irfft2(measured * fft.rfft2(envelope * rng.standard_normal((size, size))))
+        errors = fft.irfft2(visibilities * fft.rfft2(envelope * rng.standard_normal((size, size))))
+    else:
+        errors = _coloured_noise(rng, np.abs(visibilities) ** 2)
     return errors / max(errors.std(), 1e-30)
 
 
 def draw_problem(
     rng: np.random.Generator, sky: Array, sampling: Sampling, peak: float = 0.0
 ) -> dict[str, Array]:
-    """The fields of one problem. Sources between pixels, of up to `peak`, may be added to the sky.
+    """The fields of one problem.
 
+    With a `peak`, it may be a hard case: with sources between pixels, up to that bright, or clustered errors.
     `clutter` stands for sidelobes that are yet to be subtracted.
     """
     signal, noise = sampling.signal[len(sky)], sampling.noise[len(sky)]
@@ -131,7 +132,8 @@ def draw_problem(
     scale = rng.uniform(0.9, 1.1) if rng.random() < 0.9 else rng.random()  # noise levels are estimates
     dirty += scale * _coloured_noise(rng, noise)
     if rng.random() < MISCALIBRATED:
-        errors = _calibration_errors(rng, measured, signal, rng.random() < 0.4 or sky.max() < 10)
+        elsewhere = rng.random() < 0.4 or sky.max() < 10  # their cause is a bright source outside this sky
+        errors = _calibration_errors(rng, signal if elsewhere else measured, bool(peak) and not elsewhere)
         dirty += errors * (log_uniform(rng, 0.2, 2) * noise_rms)
     return {
         "sky": sky[None],
