@@ -28,6 +28,7 @@ PEAK_SHARE, BLOCK_SHARE, BLOCK = 0.1, 1.0, 16
 UNSAFE_CURVATURE = 1.4  # H over G along a step; from 2 on, even major cycles without momentum diverge
 LONGEST_CYCLE, EXACT_CYCLE = 128, 16  # iterations
 SETTLED = 2e-3  # relative change per iteration under which the residual shows the noise
+SUDDEN_FALL = 4  # of the relative change from one round to the next: more is not believed
 PATIENCE = 200  # iterations after which it is taken to, if it has stopped falling
 
 
@@ -170,7 +171,9 @@ class Solver:
         return state.boost == 1 and age >= 3 * settings.schedule.round and state.change < SETTLED
 
     def _is_still(self) -> bool:
-        return self.state.change < self.settings.tolerance and not self.prior.provisional
+        # A model that swings with the momentum is also still for a round, where it turns.
+        before = [entry["relative_change"] / SUDDEN_FALL for entry in self.state.history[-2:-1]]
+        return max([self.state.change, *before]) < self.settings.tolerance and not self.prior.provisional
 
     def _round(self, guide: Tensor) -> None:
         state, schedule, sigma = self.state, self.settings.schedule, self.problem.band.noise_level
