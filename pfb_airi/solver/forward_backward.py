@@ -28,8 +28,8 @@ PEAK_SHARE, BLOCK_SHARE, BLOCK = 0.1, 1.0, 16
 UNSAFE_CURVATURE = 1.4  # H over G along a step; from 2 on, even major cycles without momentum diverge
 LONGEST_CYCLE, EXACT_CYCLE = 128, 16  # iterations
 SETTLED = 2e-3  # relative change per iteration under which the residual shows the noise
-SUDDEN_FALL = 4  # of the relative change from one round to the next: more is not believed
 PATIENCE = 200  # iterations after which it is taken to, if it has stopped falling
+SUDDEN_FALL = 4  # of the relative change from one round to the next: more is not believed
 
 
 def _rms(image: Tensor) -> float:
