@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import Any
 
 from pfb_airi.errors import InputError, ResourceError
-from pfb_airi.options import imaging, making, science
+from pfb_airi.options import imaging, making, predicting, reading, science
 from pfb_airi.options.declare import build, declared
 
 
@@ -76,7 +76,7 @@ COMMANDS = (
         ("dirty", "psf", "model", "residual", "image"),
         **_SOLVED,
     ),
-    Command("init", "Read Measurement Sets into a store of Stokes I visibilities.", imaging.InitOptions),
+    Command("init", "Read Measurement Sets into a store of Stokes I visibilities.", reading.InitOptions),
     Command(
         "grid",
         "Weight the visibilities; make the dirty image, PSF and noise level.",
@@ -96,7 +96,7 @@ COMMANDS = (
     Command(
         "restore", "Convolve the model with a beam and add the residual.", imaging.RestoreOptions, ("image",)
     ),
-    Command("degrid", "Predict a model into a column of a Measurement Set.", imaging.DegridOptions),
+    Command("degrid", "Predict a model into a column of a Measurement Set.", predicting.DegridOptions),
     Command(
         "spectral-index",
         "Fit a power law to the band images.",

@@ -32,6 +32,7 @@ class Observation:
     spectral_frame: str = "TOPOCENT"
     dish: float = 0.0  # metres
     stokes_convention: str = "mean"
+    pointings: int = 1  # how many distinct ones the sets have; `pointing` is the first
 
     @staticmethod
     def from_dict(values: dict[str, Any]) -> "Observation":

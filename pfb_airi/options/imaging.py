@@ -3,98 +3,17 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from pfb_airi.core import Beam, Direction
+from pfb_airi.core import Beam
 from pfb_airi.options import parsers
+from pfb_airi.options.common import NUMBERS, Distributed, Prefix, Threads
 from pfb_airi.options.declare import REQUIRED, option
 from pfb_airi.options.parsers import between, non_negative, positive
-
-CONVENTIONS = ("mean", "sum")
-NUMBERS = "Union[int, str, List[int]]"
-
-
-@dataclass(frozen=True)
-class Threads:
-    threads: int | None = option(
-        "int", "Threads to use. Default: every core that the process may run on.", parse=positive
-    )
-
-
-@dataclass(frozen=True)
-class Distributed(Threads):
-    workers: int | None = option(
-        "int", "Start this many local dask workers, which share the threads.", parse=positive
-    )
-    scheduler: str | None = option("str", "Address of a dask scheduler whose workers see the same files.")
-
-
-@dataclass(frozen=True)
-class Prefix:
-    prefix: Path = option("prefix", "Start of the images' names, such as run/obs.", REQUIRED)
+from pfb_airi.options.reading import Reading
 
 
 @dataclass(frozen=True)
 class GridInput(Prefix):
     grid: Path = option("file", "Store that `grid` wrote.", REQUIRED)
-
-
-@dataclass(frozen=True)
-class Selection:
-    ms: list[Path] = option("ms", "Measurement Set; repeat for several.", REQUIRED, many=True)
-    column: str | None = option("str", "Data column. Default: CORRECTED_DATA if it is filled, else DATA.")
-    field: str | None = option(
-        "str", "Field, by id or name. Needed when several have data.", cab_type="Union[int, str]"
-    )
-    spws: list[range] | None = option(
-        "str", "Spectral windows, such as 0,2~5. Default: all.", parse=parsers.indices, cab_type=NUMBERS
-    )
-    channels: list[range] | None = option(
-        "str",
-        "Channels of each window, from 0 and inclusive, such as 10~250. Default: all.",
-        parse=parsers.indices,
-        cab_type=NUMBERS,
-    )
-    min_frequency: float | None = option("str", "Lowest frequency, such as 856MHz.", parse=parsers.frequency)
-    max_frequency: float | None = option("str", "Highest frequency, such as 1.4GHz.", parse=parsers.frequency)
-    scans: list[range] | None = option(
-        "str", "Scan numbers, such as 1,4~9. Default: all.", parse=parsers.indices, cab_type=NUMBERS
-    )
-
-
-@dataclass(frozen=True)
-class Reading(Selection):
-    bands: int = option(
-        "int",
-        "Split the channels into this many bands, each imaged on its own.",
-        1,
-        parse=positive,
-        cab_name="nchan",
-    )
-    weight_column: str | None = option(
-        "str", "Column of weights, or SIGMA or SIGMA_SPECTRUM. Default: the most detailed one that is filled."
-    )
-    centre: Direction | None = option(
-        "str",
-        "Image centre, such as 20h20m00s,-55d30m00s (J2000 unless B1950 or ICRS comes first). Default: "
-        "the first set's.",
-        parse=parsers.direction,
-    )
-    stokes_convention: str = option(
-        "str",
-        "I = (XX + YY) / 2 (mean), or I = XX + YY (sum) for data that ASKAPsoft calibrated.",
-        "mean",
-        choices=CONVENTIONS,
-    )
-    measure_noise: bool = option(
-        "bool",
-        "Scale the weights to the noise in the data. If false, they are taken as 1 / variance of a real "
-        "part.",
-        True,
-    )
-
-
-@dataclass(frozen=True)
-class InitOptions(Threads, Reading):
-    vis: Path = option("output", "Visibility store to write, such as run/obs.vis.", REQUIRED)
 
 
 @dataclass(frozen=True)
@@ -233,26 +152,3 @@ class ImageOptions(Restoring, Denoising, Solving, Gridding, Reading, Prefix):
     algorithm: str = option("str", "Imaging algorithm.", "airi", choices=("airi", "usara"))
     vis: Path | None = option("output", "Visibility store to write. Default: PREFIX.vis.")
     grid: Path | None = option("output", "Grid store to write. Default: PREFIX.grid.")
-
-
-@dataclass(frozen=True)
-class DegridOptions(Distributed, Selection):
-    prefix: Path = option(
-        "prefix", "Prefix of the model images, ours or WSClean's, or one FITS model.", REQUIRED
-    )
-    model_column: str = option("str", "Column to write the model to; made if it is missing.", "MODEL_DATA")
-    residual_column: str | None = option("str", "Also write the data minus the model to this column.")
-    overwrite_data: bool = option(
-        "bool", "Allow writing over DATA, CORRECTED_DATA or the data column.", False
-    )
-    spectrum: str = option(
-        "str",
-        "Between bands, interpolate the model (smooth) or hold each band's, as WSClean does (steps).",
-        "smooth",
-        choices=("smooth", "steps"),
-    )
-    stokes_convention: str | None = option(
-        "str",
-        "Write XX = YY = I (mean) or I / 2 (sum). Default: what the model was imaged with, else mean.",
-        choices=CONVENTIONS,
-    )

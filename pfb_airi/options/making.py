@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pfb_airi.options import parsers
+from pfb_airi.options.common import Threads
 from pfb_airi.options.declare import REQUIRED, option
-from pfb_airi.options.imaging import Threads
 from pfb_airi.options.parsers import between, non_negative, positive
 
 

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from pfb_airi.core import Beam
 from pfb_airi.options import parsers
+from pfb_airi.options.common import NUMBERS, Prefix, Threads
 from pfb_airi.options.declare import REQUIRED, option
-from pfb_airi.options.imaging import NUMBERS, AiriOptions, Prefix, PrimaryBeam, Threads
+from pfb_airi.options.imaging import AiriOptions, PrimaryBeam
 
 
 @dataclass(frozen=True)

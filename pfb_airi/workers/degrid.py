@@ -20,7 +20,7 @@ from pfb_airi.io.ms_layout import Layout, Window
 from pfb_airi.operators import rephase
 from pfb_airi.operators.bands import band_shares
 from pfb_airi.operators.gridder import Gridder
-from pfb_airi.options.imaging import DegridOptions
+from pfb_airi.options.predicting import DegridOptions
 from pfb_airi.progress import progress
 from pfb_airi.resources import require_memory
 from pfb_airi.workers.measurement import block_samples, gridding_bytes

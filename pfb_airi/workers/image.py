@@ -11,6 +11,7 @@ from pfb_airi.io.atomic import staged, write_json
 from pfb_airi.operators.devices import choose_devices
 from pfb_airi.options import imaging
 from pfb_airi.options.declare import narrow, recorded
+from pfb_airi.options.reading import InitOptions
 from pfb_airi.priors.shelf import open_shelf
 from pfb_airi.products.primary_beam import check_choice
 from pfb_airi.workers import grid, init, restore, solving
@@ -34,7 +35,7 @@ def run(options: imaging.ImageOptions) -> dict[str, Any]:
             solving.check_memory(options.algorithm, Geometry(*options.size, 0.0), 0, options.bands, options)
 
     existed = vis.exists()
-    timings = {"init": init.run(narrow(options, imaging.InitOptions, vis=vis))["seconds"]}
+    timings = {"init": init.run(narrow(options, InitOptions, vis=vis))["seconds"]}
     try:
         if not options.scheduler:
             store = stores.VisStore.open(vis)

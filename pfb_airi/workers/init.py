@@ -21,7 +21,7 @@ from pfb_airi.io.ms_read import Chunk, null_stride, read_window
 from pfb_airi.operators import noise, rephase
 from pfb_airi.operators.bands import band_edges
 from pfb_airi.options.declare import recorded
-from pfb_airi.options.imaging import InitOptions
+from pfb_airi.options.reading import InitOptions
 from pfb_airi.progress import progress
 
 log = logging.getLogger(__name__)

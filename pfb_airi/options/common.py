@@ -1,0 +1,29 @@
+"""Options that many commands share."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pfb_airi.options.declare import REQUIRED, option
+from pfb_airi.options.parsers import positive
+
+NUMBERS = "Union[int, str, List[int]]"  # the type, in a cab, of an option such as 0,2~5
+
+
+@dataclass(frozen=True)
+class Threads:
+    threads: int | None = option(
+        "int", "Threads to use. Default: every core that the process may run on.", parse=positive
+    )
+
+
+@dataclass(frozen=True)
+class Distributed(Threads):
+    workers: int | None = option(
+        "int", "Start this many local dask workers, which share the threads.", parse=positive
+    )
+    scheduler: str | None = option("str", "Address of a dask scheduler whose workers see the same files.")
+
+
+@dataclass(frozen=True)
+class Prefix:
+    prefix: Path = option("prefix", "Start of the images' names, such as run/obs.", REQUIRED)

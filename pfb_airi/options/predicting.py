@@ -1,0 +1,31 @@
+"""Options of `degrid`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pfb_airi.options.common import Distributed
+from pfb_airi.options.declare import REQUIRED, option
+from pfb_airi.options.reading import CONVENTIONS, Selection
+
+
+@dataclass(frozen=True)
+class DegridOptions(Distributed, Selection):
+    prefix: Path = option(
+        "prefix", "Prefix of the model images, ours or WSClean's, or one FITS model.", REQUIRED
+    )
+    model_column: str = option("str", "Column to write the model to; made if it is missing.", "MODEL_DATA")
+    residual_column: str | None = option("str", "Also write the data minus the model to this column.")
+    overwrite_data: bool = option(
+        "bool", "Allow writing over DATA, CORRECTED_DATA or the data column.", False
+    )
+    spectrum: str = option(
+        "str",
+        "Between bands, interpolate the model (smooth) or hold each band's, as WSClean does (steps).",
+        "smooth",
+        choices=("smooth", "steps"),
+    )
+    stokes_convention: str | None = option(
+        "str",
+        "Write XX = YY = I (mean) or I / 2 (sum). Default: what the model was imaged with, else mean.",
+        choices=CONVENTIONS,
+    )

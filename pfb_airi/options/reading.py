@@ -1,0 +1,72 @@
+"""Options that select data from Measurement Sets and read them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pfb_airi.core import Direction
+from pfb_airi.options import parsers
+from pfb_airi.options.common import NUMBERS, Threads
+from pfb_airi.options.declare import REQUIRED, option
+from pfb_airi.options.parsers import positive
+
+CONVENTIONS = ("mean", "sum")
+
+
+@dataclass(frozen=True)
+class Selection:
+    ms: list[Path] = option("ms", "Measurement Set; repeat for several.", REQUIRED, many=True)
+    column: str | None = option("str", "Data column. Default: CORRECTED_DATA if it is filled, else DATA.")
+    field: str | None = option(
+        "str", "Field, by id or name. Needed when several have data.", cab_type="Union[int, str]"
+    )
+    spws: list[range] | None = option(
+        "str", "Spectral windows, such as 0,2~5. Default: all.", parse=parsers.indices, cab_type=NUMBERS
+    )
+    channels: list[range] | None = option(
+        "str",
+        "Channels of each window, from 0 and inclusive, such as 10~250. Default: all.",
+        parse=parsers.indices,
+        cab_type=NUMBERS,
+    )
+    min_frequency: float | None = option("str", "Lowest frequency, such as 856MHz.", parse=parsers.frequency)
+    max_frequency: float | None = option("str", "Highest frequency, such as 1.4GHz.", parse=parsers.frequency)
+    scans: list[range] | None = option(
+        "str", "Scan numbers, such as 1,4~9. Default: all.", parse=parsers.indices, cab_type=NUMBERS
+    )
+
+
+@dataclass(frozen=True)
+class Reading(Selection):
+    bands: int = option(
+        "int",
+        "Split the channels into this many bands, each imaged on its own.",
+        1,
+        parse=positive,
+        cab_name="nchan",
+    )
+    weight_column: str | None = option(
+        "str", "Column of weights, or SIGMA or SIGMA_SPECTRUM. Default: the most detailed one that is filled."
+    )
+    centre: Direction | None = option(
+        "str",
+        "Image centre, such as 20h20m00s,-55d30m00s (J2000 unless B1950 or ICRS comes first). Default: "
+        "the first set's.",
+        parse=parsers.direction,
+    )
+    stokes_convention: str = option(
+        "str",
+        "I = (XX + YY) / 2 (mean), or I = XX + YY (sum) for data that ASKAPsoft calibrated.",
+        "mean",
+        choices=CONVENTIONS,
+    )
+    measure_noise: bool = option(
+        "bool",
+        "Scale the weights to the noise in the data. If false, they are taken as 1 / variance of a real "
+        "part.",
+        True,
+    )
+
+
+@dataclass(frozen=True)
+class InitOptions(Threads, Reading):
+    vis: Path = option("output", "Visibility store to write, such as run/obs.vis.", REQUIRED)
