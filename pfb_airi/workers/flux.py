@@ -18,7 +18,7 @@ from pfb_airi.io.region_files import apertures, read_regions
 from pfb_airi.operators.noise import robust_rms
 from pfb_airi.options.science import FluxOptions
 from pfb_airi.products.primary_beam import primary_beam
-from pfb_airi.workers.measured import Measured, measured_bands
+from pfb_airi.products.run_images import Measured, measured_bands
 
 log = logging.getLogger(__name__)
 UNITS = {"frequency": "Hz", "flux": "Jy", "error": "Jy"}
@@ -80,7 +80,7 @@ def run(options: FluxOptions) -> dict[str, Any]:
         raise InputError(f"--output {output}: the name must end in .ecsv or .csv")
     regions = read_regions(options.regions)
     if options.prefix:
-        items = measured_bands(options.prefix, options, with_mfs=True)
+        items = measured_bands(options.prefix, options.source, with_mfs=True)
     else:
         items = [Measured.of(Plane.open(path), index) for index, path in enumerate(options.image)]
     rows = [

@@ -15,15 +15,15 @@ from pfb_airi.options.science import SpectralIndexOptions
 from pfb_airi.products import beams
 from pfb_airi.products.power_law import fit_power_law
 from pfb_airi.products.primary_beam import primary_beam
+from pfb_airi.products.run_images import Measured, measured_bands
 from pfb_airi.resources import available_threads, require_memory
-from pfb_airi.workers.measured import Measured, measured_bands
 
 log = logging.getLogger(__name__)
 FITTED_PIXELS = 2**18  # at once
 
 
 def _chosen(options: SpectralIndexOptions) -> list[Measured]:
-    bands = measured_bands(options.prefix, options)
+    bands = measured_bands(options.prefix, options.source)
     if options.use_bands:
         count = max(bands[-1].band + 1, bands[0].plane.header.get("NBANDS", 0)) if bands else 0
         if (last := max(span.stop for span in options.use_bands) - 1) >= count:

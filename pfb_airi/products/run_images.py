@@ -7,7 +7,6 @@ from pathlib import Path
 from pfb_airi.core import Beam
 from pfb_airi.io import images
 from pfb_airi.io.fits import Plane
-from pfb_airi.options.science import Measuring
 
 log = logging.getLogger(__name__)
 
@@ -32,9 +31,9 @@ class Measured:
         return Measured(band, plane, None, None)
 
 
-def measured_bands(prefix: Path, options: Measuring, with_mfs: bool = False) -> list[Measured]:
+def measured_bands(prefix: Path, source: str, with_mfs: bool = False) -> list[Measured]:
     """The bands of a run that have data."""
-    kind = options.source
+    kind = source
     if kind == "auto":
         models = images.find_bands(prefix, "model", required=False)
         # A CLEAN model is not meant to be read on its own.
