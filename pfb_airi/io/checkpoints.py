@@ -2,10 +2,6 @@
 
 import json
 import logging
-import signal
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -51,28 +47,3 @@ def load(path: Path, key: str, device: str) -> tuple[dict[str, Tensor], dict[str
     except SafetensorError:
         pass
     raise InputError(f"{path} is not a checkpoint, and will not be replaced: move it away")
-
-
-@contextmanager
-def deferred_termination() -> Iterator[threading.Event]:
-    """Turn SIGTERM and Ctrl-C into an event, so that work can stop where it can be saved.
-
-    A second signal acts at once.
-    """
-    stop = threading.Event()
-    if threading.current_thread() is not threading.main_thread():
-        yield stop
-        return
-    previous = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGINT)}
-
-    def defer(number: int, _: Any) -> None:
-        stop.set()
-        signal.signal(number, previous[signal.Signals(number)])
-
-    for number in previous:
-        signal.signal(number, defer)
-    try:
-        yield stop
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)

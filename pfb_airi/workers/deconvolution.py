@@ -24,6 +24,7 @@ from pfb_airi.priors.runner import Hardware
 from pfb_airi.priors.sara import SaraPrior
 from pfb_airi.priors.shelf import Member
 from pfb_airi.progress import progress
+from pfb_airi.signals import deferred_termination
 from pfb_airi.solver import iteration
 from pfb_airi.solver.forward_backward import Solver
 from pfb_airi.solver.state import Problem, Settings, State
@@ -121,7 +122,7 @@ def _key(job: Job, *inputs: Array | None) -> str:
 
 def _iterate(solver: Solver, save: Callable[[], None], title: str) -> None:
     saved = time.monotonic()
-    with checkpoints.deferred_termination() as stop, progress(title, None, "iterations") as report:
+    with deferred_termination() as stop, progress(title, None, "iterations") as report:
         while not solver.finished:
             solver.step()
             state = solver.state

@@ -18,6 +18,7 @@ from pfb_airi.priors.dncnn import DnCNN
 from pfb_airi.priors.shelf import Member, Trainable, load_denoiser, save_denoiser
 from pfb_airi.progress import progress
 from pfb_airi.resources import available_threads
+from pfb_airi.signals import deferred_termination
 from pfb_airi.training import images
 from pfb_airi.training.loop import Recipe, Trainer
 from pfb_airi.training.validation import validate
@@ -81,7 +82,7 @@ def run(options: TrainOptions) -> dict[str, Any]:
     if tensors:
         trainer.restore(tensors)
         log.info("resuming at step %d", trainer.done)
-    with checkpoints.deferred_termination() as stop, progress("train", recipe.steps, "steps") as report:
+    with deferred_termination() as stop, progress("train", recipe.steps, "steps") as report:
         while trainer.done < recipe.steps:
             losses.append(trainer.step())
             report(trainer.done, f"loss {np.mean(losses):.3f}")
