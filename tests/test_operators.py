@@ -22,12 +22,12 @@ from hypothesis import strategies as st
 
 from pfb_airi.cluster import Cluster
 from pfb_airi.core import Beam, Geometry, Visibilities
+from pfb_airi.data.approximations import Plan
+from pfb_airi.data.measurement import Measurement
 from pfb_airi.io import stores
 from pfb_airi.operators.convolution import whole_convolution
 from pfb_airi.operators.gridder import Gridder
 from pfb_airi.products.beams import fit_beam
-from pfb_airi.workers.measurement import Measurement
-from pfb_airi.workers.plan import Plan
 
 
 def fourier_matrix(uvw, frequency, geometry):

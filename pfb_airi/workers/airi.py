@@ -4,7 +4,7 @@ from typing import Any
 
 from pfb_airi.options.imaging import AiriOptions
 from pfb_airi.priors.shelf import open_shelf
-from pfb_airi.workers.solving import solve
+from pfb_airi.runs.solving import solve
 
 
 def run(options: AiriOptions) -> dict[str, Any]:

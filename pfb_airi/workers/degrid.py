@@ -13,6 +13,7 @@ import numpy as np
 
 from pfb_airi.cluster import Cluster, connect
 from pfb_airi.core import ARCSEC, Array, Visibilities
+from pfb_airi.data.measurement import block_samples, gridding_bytes
 from pfb_airi.errors import InputError
 from pfb_airi.io import images, ms_layout, ms_write
 from pfb_airi.io.fits import Plane
@@ -23,7 +24,6 @@ from pfb_airi.operators.gridder import Gridder
 from pfb_airi.options.predicting import DegridOptions
 from pfb_airi.progress import progress
 from pfb_airi.resources import require_memory
-from pfb_airi.workers.measurement import block_samples, gridding_bytes
 
 log = logging.getLogger(__name__)
 ACCURACY = 1e-5

@@ -12,7 +12,10 @@ from typing import Any
 import numpy as np
 
 from pfb_airi.cluster import Cluster, connect
-from pfb_airi.core import ARCSEC, LIGHT_SPEED, Array, Beam, Geometry
+from pfb_airi.core import ARCSEC, LIGHT_SPEED, Array, Geometry
+from pfb_airi.data import measurement
+from pfb_airi.data.measurement import Measurement
+from pfb_airi.data.weights import weigh_band
 from pfb_airi.errors import InputError
 from pfb_airi.io import images, stores
 from pfb_airi.io.fits import BEAM_UNIT, beam_cards
@@ -20,12 +23,9 @@ from pfb_airi.io.stores import GridStore, VisStore
 from pfb_airi.operators.weighting import Weighting
 from pfb_airi.options.declare import recorded
 from pfb_airi.options.imaging import Gridding, GridOptions
-from pfb_airi.products.beams import fit_beam
+from pfb_airi.products.psf_beams import psf_beams
 from pfb_airi.progress import progress
 from pfb_airi.resources import require_memory
-from pfb_airi.workers import measurement
-from pfb_airi.workers.imaging_weights import weigh_band
-from pfb_airi.workers.measurement import Measurement
 
 log = logging.getLogger(__name__)
 PIXELS_PER_FRINGE = 3.0
@@ -141,14 +141,3 @@ def run(options: GridOptions) -> dict[str, Any]:
                 lambda i: {"BUNIT": BEAM_UNIT} | beam_cards(beams[i]),
             )
     return store.description() | {"seconds": time.perf_counter() - started}
-
-
-def psf_beams(store: GridStore) -> dict[int, Beam]:
-    """The beam of each band and, under `MFS`, of their combination. A band without data takes the latter."""
-    beams = {
-        band: fit_beam(psf, store.geometry.cell)
-        for band, psf in images.with_mfs(store, partial(store.image, name="psf"))
-        if band == images.MFS or store.bands[band].samples
-    }
-    combined = beams[images.MFS if images.MFS in beams else 0]
-    return dict.fromkeys([*range(len(store.bands)), images.MFS], combined) | beams

@@ -14,8 +14,9 @@ from pfb_airi.options.declare import narrow, recorded
 from pfb_airi.options.reading import InitOptions
 from pfb_airi.priors.shelf import open_shelf
 from pfb_airi.products.primary_beam import check_choice
-from pfb_airi.workers import grid, init, restore, solving
-from pfb_airi.workers.deconvolution import read_mask, read_start
+from pfb_airi.runs import solving
+from pfb_airi.runs.deconvolution import read_mask, read_start
+from pfb_airi.workers import grid, init, restore
 
 
 def run(options: imaging.ImageOptions) -> dict[str, Any]:

@@ -15,8 +15,8 @@ from pfb_airi.io.stores import GridStore
 from pfb_airi.options.imaging import RestoreOptions
 from pfb_airi.products import beams
 from pfb_airi.products.primary_beam import primary_beam
+from pfb_airi.products.psf_beams import psf_beams
 from pfb_airi.resources import available_threads
-from pfb_airi.workers.grid import psf_beams
 
 log = logging.getLogger(__name__)
 

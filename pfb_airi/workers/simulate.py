@@ -9,6 +9,7 @@ import numpy as np
 from scipy import ndimage
 
 from pfb_airi.core import ARCSEC, LIGHT_SPEED, Array, Direction, Geometry, Visibilities
+from pfb_airi.data.measurement import block_samples, gridding_bytes
 from pfb_airi.errors import InputError
 from pfb_airi.io import images, ms_create
 from pfb_airi.io.antennas import DEFAULT_DIAMETER, read_antennas
@@ -21,7 +22,6 @@ from pfb_airi.options.making import SimulateOptions
 from pfb_airi.progress import progress
 from pfb_airi.resources import available_threads, require_memory
 from pfb_airi.simulation import arrays, skies
-from pfb_airi.workers.measurement import block_samples, gridding_bytes
 
 log = logging.getLogger(__name__)
 LATITUDE, EARTH_RADIUS = math.radians(-30), 6.372e6  # the site of a generated array

@@ -17,8 +17,8 @@ from pfb_airi.options.declare import narrow, recorded
 from pfb_airi.options.imaging import AiriOptions
 from pfb_airi.options.science import UncertaintyOptions
 from pfb_airi.priors.shelf import Member, open_shelf
-from pfb_airi.workers.deconvolution import Solution, checkpoint_path
-from pfb_airi.workers.solving import SUMMARY_VERSION, solutions
+from pfb_airi.runs.deconvolution import Solution, checkpoint_path
+from pfb_airi.runs.solving import SUMMARY_VERSION, solutions
 
 log = logging.getLogger(__name__)
 KINDS = ("uncertainty", "mean", "std")

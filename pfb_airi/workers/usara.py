@@ -3,7 +3,7 @@
 from typing import Any
 
 from pfb_airi.options.imaging import UsaraOptions
-from pfb_airi.workers.solving import solve
+from pfb_airi.runs.solving import solve
 
 
 def run(options: UsaraOptions) -> dict[str, Any]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from pfb_airi.cluster import connect
 from pfb_airi.core import Geometry
+from pfb_airi.data.measurement import gridding_bytes
 from pfb_airi.io import images
 from pfb_airi.io.atomic import Stage, write_json
 from pfb_airi.io.fits import BEAM_UNIT, MODEL_UNIT, beam_cards, write_plane
@@ -18,11 +19,10 @@ from pfb_airi.operators.devices import choose_devices
 from pfb_airi.options.declare import recorded
 from pfb_airi.options.imaging import Solving, UsaraOptions
 from pfb_airi.priors.shelf import Member
+from pfb_airi.products.psf_beams import psf_beams
 from pfb_airi.resources import require_memory
+from pfb_airi.runs.deconvolution import Job, Solution, checkpoint_path, read_mask, read_start, solve_band
 from pfb_airi.version import VERSION
-from pfb_airi.workers.deconvolution import Job, Solution, checkpoint_path, read_mask, read_start, solve_band
-from pfb_airi.workers.grid import psf_beams
-from pfb_airi.workers.measurement import gridding_bytes
 
 log = logging.getLogger(__name__)
 SUMMARY_VERSION = 1

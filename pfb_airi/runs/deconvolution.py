@@ -13,6 +13,9 @@ import torch
 
 from pfb_airi.cluster import Cluster
 from pfb_airi.core import PUBLISHED_STEP, Array, Geometry, Prior
+from pfb_airi.data import measurement
+from pfb_airi.data.approximations import Plan
+from pfb_airi.data.measurement import Measurement
 from pfb_airi.errors import DivergenceError, InputError, InterruptError
 from pfb_airi.io import checkpoints, images
 from pfb_airi.io.fits import Plane
@@ -29,9 +32,6 @@ from pfb_airi.solver import iteration
 from pfb_airi.solver.forward_backward import Solver
 from pfb_airi.solver.state import Problem, Settings, State
 from pfb_airi.version import VERSION
-from pfb_airi.workers import measurement
-from pfb_airi.workers.measurement import Measurement
-from pfb_airi.workers.plan import Plan
 
 log = logging.getLogger(__name__)
 CHECKPOINT_SECONDS = 300.0

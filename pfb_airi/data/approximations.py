@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from pfb_airi.core import Array, Band, Geometry, Hessian
+from pfb_airi.data.measurement import Measurement, gridding_bytes
 from pfb_airi.io.stores import GridStore
 from pfb_airi.operators import norm
 from pfb_airi.operators.convolution import COARSE, tapered_convolution, whole_convolution
 from pfb_airi.resources import available_memory
-from pfb_airi.solver.state import Approximation
-from pfb_airi.workers.measurement import Measurement, gridding_bytes
 
+Approximation = Callable[[Tensor], Tensor]  # of H / L
 SMALL_IMAGE = 800**2  # pixels up to which a doubled grid costs less than the major cycles that it saves
 
 

@@ -1,0 +1,1 @@
+"""The visibilities of a grid store as the solver sees them: weights, operators and residuals."""
