@@ -38,6 +38,10 @@ def same(image, expected, tolerance=3e-5):
     np.testing.assert_allclose(image, expected, atol=tolerance, rtol=0)
 
 
+def edit(ms, subtable=""):
+    return tables.table(f"{ms}/{subtable}", readonly=False, ack=False)
+
+
 def joined(*windows):
     return Window(
         windows[0].frequency,
@@ -113,7 +117,7 @@ def test_other_correlations(imager):
     for window in (full.hands([0, 3, 1, 2]), full.hands([3, 0], ("LL", "RR")), lone):
         same(imager.dirty(window), expected)
     with pytest.raises(InputError, match="cannot give Stokes I"):
-        imager.dirty(full.hands([0]))
+        imager.dirty(full.hands([1, 2]))
 
 
 def test_windows_of_different_sizes(imager, clean_dirty):
@@ -298,8 +302,8 @@ def test_askap_beam_offset_and_convention(imager, caplog, clean_dirty):
         add_row(ms, "FEED", FEED_ID=beam, INTERVAL=1e30, BEAM_OFFSET=np.array([offset, offset]))
     with caplog.at_level(logging.INFO):
         prefix = imager.grid(ms, {"stokes_convention": "sum"})
-    footprint = SkyCoord(5.3, -0.9, unit="rad", frame="fk5")
-    beam = SkyCoord(-0.04, -0.03, unit="rad", frame=footprint.skyoffset_frame()).fk5
+    # From CASA 6.7, whose ms.getfielddirmeas applies casacore's true-angle shift to a field's offset.
+    beam = SkyCoord(-1.0500294869424598, -0.9289282138984567, unit="rad", frame="fk5")
     found = header(prefix, "dirty")
     assert SkyCoord(found["CRVAL1"], found["CRVAL2"], unit="deg", frame="fk5").separation(beam).arcsec < 1e-3
     same(read(prefix, "dirty"), 2 * clean_dirty, 1e-4)

@@ -1,45 +1,35 @@
 """What a Measurement Set holds, and which part of it is selected. Reads no visibilities."""
 
-import logging
-import math
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
-from casacore import tables
 
-from pfb_airi.core import Array, Direction
+from pfb_airi.core import LIGHT_SPEED, Array, Direction
 from pfb_airi.errors import InputError
+from pfb_airi.io import ms_fields
+from pfb_airi.io.ms_columns import data_column as data_column
+from pfb_airi.io.ms_fields import Field, NothingSelected
+from pfb_airi.io.ms_fields import require_one_field as require_one_field
+from pfb_airi.io.ms_tables import CONVENTION_KEYWORD, members
+from pfb_airi.io.ms_tables import open_table as open_table
 from pfb_airi.io.stores import Observation
 
-log = logging.getLogger(__name__)
-_FRAMES = {"J2000": "fk5", "ICRS": "icrs", "B1950": "fk4", "B1950_VLA": "fk4"}
-_SPECTRAL_FRAMES = (
-    "SOURCE",
-    "LSRK",
-    "LSRD",
-    "BARYCENT",
-    "GEOCENTR",
-    "TOPOCENT",
-    "GALACTOC",
-    "LOCALGRP",
-    "CMBDIPOL",
+_SPECTRAL_FRAMES = dict(
+    enumerate(
+        ("SOURCE", "LSRK", "LSRD", "BARYCENT", "GEOCENTR", "TOPOCENT", "GALACTOC", "LOCALGRP", "CMBDIPOL")
+    )
 )
-_HANDS = {
-    (9, 12): (10, 11),
-    (5, 8): (6, 7),
-    (1,): (),
-}  # casacore's codes: XX YY, RR LL, I; and the cross hands
-_PROBED_ROWS = 64
+_CORRELATIONS = dict(enumerate(("I", "Q", "U", "V", "RR", "RL", "LR", "LL", "XX", "XY", "YX", "YY"), start=1))
+# What Stokes I is formed from, best first.
+_HANDS = (("XX", "YY"), ("RR", "LL"), ("I",), ("XX",), ("YY",), ("RR",), ("LL",))
+_CROSS_HANDS = ("XY", "YX", "RL", "LR")
+_CONVENTIONS = {"sum": "sum", "avg": "mean"}  # by pyuvdata's names
 LONGEST_BASELINE = 1e10  # metres: beyond any orbit in use
 
 
 class Selection(Protocol):
-    @property
-    def column(self) -> str | None: ...
     @property
     def field(self) -> str | None: ...
     @property
@@ -65,33 +55,31 @@ class Window:
     channels: Array  # indices, by ascending frequency
     frequency: Array
     width: Array
-    hands: tuple[int, ...]  # indices of the parallel hands, or of a lone I
+    hands: tuple[int, ...]  # indices of the parallel hands, or of the one correlation that is taken as I
     cross_hands: tuple[int, ...]
+    correlations: tuple[str, ...]  # their names, in the set's order
+    spectral_frame: str  # as FITS names it
 
 
 @dataclass(frozen=True)
 class Layout:
+    """The selected rows of one set that share a phase centre and a pointing.
+
+    A set has several layouts if its chosen fields are one target at slightly different positions.
+    """
+
     path: Path
-    field: int
+    fields: tuple[int, ...]
     windows: list[Window]
-    observation: Observation
+    observation: Observation  # its Stokes convention is the recorded one, or else the mean
     nominal_centre: Direction  # as FIELD gives it, before any beam offset
-    scan_filter: str  # the choice of scans, to append to a TaQL condition
+    row_filter: str  # the choice of fields and scans, as a TaQL condition
+    recorded_convention: str | None  # "mean" or "sum", if the set says how it was calibrated
+    antennas: tuple[str, ...]  # their names, by number
 
-
-@contextmanager
-def open_table(path: Path, subtable: str = "") -> Iterator[Any]:
-    """Read-only and without a lock, so that another program's open table never makes us wait."""
-    try:
-        table = tables.table(str(path / subtable), ack=False, lockoptions="usernoread")
-    except RuntimeError as error:
-        raise InputError(f"{path} is not a Measurement Set: {error}") from error
-    try:
-        yield table
-    except RuntimeError as error:
-        raise InputError(f"cannot read {path / subtable}: {error}") from error
-    finally:
-        table.close()
+    @property
+    def longest_wavelength(self) -> float:
+        return LIGHT_SPEED / min(float(window.frequency[0]) for window in self.windows)
 
 
 def _within(values: Array, spans: list[range] | None) -> Array:
@@ -100,60 +88,8 @@ def _within(values: Array, spans: list[range] | None) -> Array:
     return np.any([(values >= span.start) & (values < span.stop) for span in spans], axis=0)
 
 
-def _choose_field(path: Path, present: list[int], wanted: str | None) -> int:
-    with open_table(path, "FIELD") as table:
-        names = table.getcol("NAME")
-    if not all(0 <= field < len(names) for field in present):
-        raise InputError(f"{path} has rows of a field that its FIELD table lacks")
-    listing = ", ".join(f"{field} ({names[field]})" for field in present)
-    matches = present
-    if wanted is not None:
-        matches = [field for field in present if wanted.strip() == str(field)]
-        matches = matches or [field for field in present if wanted.strip() == names[field].strip()]
-    if not matches:
-        raise InputError(f"{path} has no data for field {wanted}; its fields are {listing}")
-    if len(matches) > 1:
-        raise InputError(f"{path} has several fields, so choose an id with --field: {listing}")
-    return matches[0]
-
-
-def _field_direction(path: Path, field: int) -> tuple[Direction, str]:
-    with open_table(path, "FIELD") as table:
-        measure = table.getcolkeyword("PHASE_DIR", "MEASINFO")
-        frame = measure.get("Ref", "J2000")
-        if "VarRefCol" in measure:
-            frame = table.getcell(measure["VarRefCol"], field)
-            if not isinstance(frame, str):
-                frame = dict(zip(measure["TabRefCodes"], measure["TabRefTypes"], strict=True))[frame]
-        if frame not in _FRAMES:
-            raise InputError(
-                f"{path} has its phase centre in {frame}: only {', '.join(_FRAMES)} can be imaged"
-            )
-        ra, dec = table.getcell("PHASE_DIR", field)[0]
-        return Direction(float(ra) % math.tau, float(dec), _FRAMES[frame]), table.getcell("NAME", field)
-
-
-def _askap_beam(path: Path, centre: Direction, beams: Array, antenna: int, time: float) -> Direction:
-    """The archive's FIELD is the footprint's centre; the data are phased to the beam's."""
-    with open_table(path, "FEED") as table:
-        if not table.nrows():
-            return centre
-        if len(beams) > 1:
-            raise InputError(
-                f"{path} holds ASKAP beams {beams.tolist()}: split it into one set for each beam"
-            )
-        rows = np.flatnonzero(table.getcol("FEED_ID") == beams[0])
-        if not rows.size:
-            raise InputError(f"{path} has no FEED row for its beam, {beams[0]}, so its position is unknown")
-        late = np.abs(table.getcol("TIME")[rows] - time) - table.getcol("INTERVAL")[rows] / 2
-        best = np.lexsort((table.getcol("ANTENNA_ID")[rows] != antenna, late.clip(0)))[0]
-        west, north = table.getcell("BEAM_OFFSET", rows[best])[0]
-    if not (west or north):
-        return centre
-    x, y, z = Direction(-west, north).axes()[2][[1, 2, 0]] @ centre.axes()
-    beam = Direction(math.atan2(y, x) % math.tau, math.asin(z), centre.frame)
-    log.info("%s: ASKAP beam %d is offset from FIELD; its centre is %s", path.name, beams[0], beam)
-    return beam
+def _present(ids: Array) -> list[int]:
+    return np.flatnonzero(np.bincount(ids)).tolist()
 
 
 def _window(path: Path, description_id: int, rows: Array, selection: Selection) -> Window | None:
@@ -163,134 +99,148 @@ def _window(path: Path, description_id: int, rows: Array, selection: Selection) 
         )
     with open_table(path, "SPECTRAL_WINDOW") as table:
         frequency, width = table.getcell("CHAN_FREQ", spw), np.abs(table.getcell("CHAN_WIDTH", spw))
+        frame = _SPECTRAL_FRAMES.get(table.getcell("MEAS_FREQ_REF", spw), "TOPOCENT")
     with open_table(path, "POLARIZATION") as table:
-        types = table.getcell("CORR_TYPE", polarisation).tolist()
+        names = tuple(_CORRELATIONS.get(code, str(code)) for code in table.getcell("CORR_TYPE", polarisation))
     wanted = _within(np.arange(len(frequency)), selection.channels) & _within(np.array([spw]), selection.spws)
     wanted &= (frequency >= (selection.min_frequency or 1)) & (frequency <= (selection.max_frequency or 1e20))
     channels = np.flatnonzero(wanted)[np.argsort(frequency[wanted], kind="stable")]
     if not channels.size:
         return None
-    for hands, cross in _HANDS.items():
-        if set(hands) <= set(types):
-            parallel, crossed = (
-                tuple(types.index(c) for c in codes if c in types) for codes in (hands, cross)
-            )
-            shape = len(frequency), len(types)
-            return Window(
-                description_id,
-                spw,
-                rows,
-                shape,
-                channels,
-                frequency[channels],
-                width[channels],
-                parallel,
-                crossed,
-            )
-    raise InputError(f"window {spw} of {path} cannot give Stokes I: it needs XX and YY, RR and LL, or I")
+    hands = next((hands for hands in _HANDS if set(hands) <= set(names)), None)
+    if hands is None:
+        raise InputError(
+            f"window {spw} of {path} cannot give Stokes I: it has {', '.join(names)}, and needs XX, YY, RR, "
+            "LL or I"
+        )
+    return Window(
+        description_id=description_id,
+        spw=spw,
+        rows=rows,
+        shape=(len(frequency), len(names)),
+        channels=channels,
+        frequency=frequency[channels],
+        width=width[channels],
+        hands=tuple(map(names.index, hands)),
+        cross_hands=tuple(names.index(name) for name in _CROSS_HANDS if name in names),
+        correlations=names,
+        spectral_frame=frame,
+    )
 
 
-def _observation(path: Path, centre: Direction, target: str, start: float, spw: int) -> Observation:
-    with open_table(path, "OBSERVATION") as table:
-        telescope = table.getcell("TELESCOPE_NAME", 0).strip() if table.nrows() else ""
+def _recorded_convention(path: Path, table: Any, windows: list[Window]) -> str | None:
+    if CONVENTION_KEYWORD not in table.keywordnames():
+        return None
+    recorded = str(table.getkeyword(CONVENTION_KEYWORD)).strip().lower()
+    if recorded not in _CONVENTIONS:
+        raise InputError(f"{path} has {CONVENTION_KEYWORD} = {recorded!r}, which is neither sum nor avg")
+    # A set that holds Stokes I itself has already had the convention applied.
+    formed = all(window.correlations[window.hands[0]] == "I" for window in windows)
+    return "mean" if formed else _CONVENTIONS[recorded]
+
+
+def _layout(
+    path: Path, table: Any, fields: list[Field], wanted: Array, descriptions: Array, selection: Selection
+) -> Layout | None:
+    """The layout of the `wanted` rows, which belong to these fields; None if no channel is selected."""
+    found = (
+        _window(path, index, np.flatnonzero(wanted & (descriptions == index)), selection)
+        for index in _present(descriptions[wanted])
+    )
+    if not (windows := [window for window in found if window]):
+        return None
+    field, times = fields[0], table.getcol("TIME")[wanted]
+    with open_table(path, "OBSERVATION") as subtable:
+        telescope = subtable.getcell("TELESCOPE_NAME", 0).strip() if subtable.nrows() else ""
+    if telescope.upper() == "ASKAP":
+        beams, antenna = (
+            np.unique(table.getcol("FEED1")[wanted]),
+            table.getcell("ANTENNA1", windows[0].rows[0]),
+        )
+        field = ms_fields.askap_beam(path, field, beams, antenna, float(np.median(times)))
+    convention, (antennas, dish) = _recorded_convention(path, table, windows), _antennas(path)
+    observation = Observation(
+        centre=field.centre,
+        pointing=field.pointing,
+        telescope=telescope,
+        target=field.name,
+        start=float(times.min()),
+        spectral_frame=windows[0].spectral_frame,
+        dish=dish,
+        stokes_convention=convention or "mean",
+    )
+    ids = tuple(field.id for field in fields)
+    scans = " OR ".join(
+        f"(SCAN_NUMBER >= {span.start} AND SCAN_NUMBER < {span.stop})" for span in selection.scans or []
+    )
+    row_filter = f"FIELD_ID IN {list(ids)}" + (scans and f" AND ({scans})")
+    return Layout(path, ids, windows, observation, fields[0].centre, row_filter, convention, antennas)
+
+
+def _antennas(path: Path) -> tuple[tuple[str, ...], float]:
+    """Their names, and their median diameter in metres."""
     with open_table(path, "ANTENNA") as table:
-        dish = float(np.median(table.getcol("DISH_DIAMETER"))) if table.nrows() else 0.0
+        if not table.nrows():
+            return (), 0.0
+        return tuple(table.getcol("NAME")), float(np.nan_to_num(np.median(table.getcol("DISH_DIAMETER"))))
+
+
+def _shortest_wavelength(path: Path) -> float:
     with open_table(path, "SPECTRAL_WINDOW") as table:
-        frame = dict(enumerate(_SPECTRAL_FRAMES)).get(table.getcell("MEAS_FREQ_REF", spw), "TOPOCENT")
-    return Observation(centre, centre, telescope, target, start, frame, dish)
+        rows = [row for row in range(table.nrows()) if table.iscelldefined("CHAN_FREQ", row)]
+        return LIGHT_SPEED / max([1.0, *(float(table.getcell("CHAN_FREQ", row).max()) for row in rows)])
 
 
-def inspect_ms(path: Path, selection: Selection) -> Layout:
+def _alike(first: Field, second: Field) -> bool:
+    """Whether two fields differ by no more than rounding, so that their rows can be read together."""
+    pairs = (first.centre, second.centre), (first.pointing, second.pointing)
+    return all(one.frame == other.frame and ms_fields.separation(one, other) < 1e-14 for one, other in pairs)
+
+
+def _inspect(path: Path, selection: Selection) -> list[Layout]:
     with open_table(path) as table:
         if not {"UVW", "FIELD_ID", "DATA_DESC_ID", "FLAG"} <= set(table.colnames()):
             raise InputError(f"{path} is a table, but not a Measurement Set")
         if not table.nrows():
-            raise InputError(f"{path} has no rows")
-        fields, descriptions = table.getcol("FIELD_ID"), table.getcol("DATA_DESC_ID")
-        wanted = _within(table.getcol("SCAN_NUMBER"), selection.scans) if selection.scans else fields >= 0
+            raise NothingSelected(f"{path} has no rows")
+        ids, descriptions = table.getcol("FIELD_ID"), table.getcol("DATA_DESC_ID")
+        wanted = (ids >= 0) & (descriptions >= 0)
+        if selection.scans:
+            wanted &= _within(table.getcol("SCAN_NUMBER"), selection.scans)
         if not wanted.any():
-            raise InputError(
+            raise NothingSelected(
                 f"the selection is empty: {path} has scans {np.unique(table.getcol('SCAN_NUMBER')).tolist()}"
             )
-        field = _choose_field(path, np.flatnonzero(np.bincount(fields[wanted])).tolist(), selection.field)
-        wanted &= fields == field
-        found = (
-            _window(path, index, np.flatnonzero(wanted & (descriptions == index)), selection)
-            for index in np.flatnonzero(np.bincount(descriptions[wanted])).tolist()
+        fields = ms_fields.choose_fields(
+            path, _present(ids[wanted]), selection.field, _antennas(path)[1], _shortest_wavelength(path)
         )
-        windows = [window for window in found if window]
-        nominal, target = _field_direction(path, field)
-        probed = _spread(np.flatnonzero(wanted))
-        times = [table.getcell("TIME", row) for row in probed]
-        observation = _observation(path, nominal, target, min(times), windows[0].spw if windows else 0)
-        if observation.telescope.upper() == "ASKAP":
-            beams, antenna = (
-                np.unique([table.getcell("FEED1", row) for row in probed]),
-                table.getcell("ANTENNA1", probed[0]),
-            )
-            centre = _askap_beam(path, nominal, beams, antenna, float(np.median(times)))
-            observation = replace(observation, centre=centre, pointing=centre)
-    scans = " OR ".join(
-        f"(SCAN_NUMBER >= {span.start} AND SCAN_NUMBER < {span.stop})" for span in selection.scans or []
-    )
-    return Layout(path, field, windows, observation, nominal, scans and f" AND ({scans})")
+        layouts = []
+        while fields:
+            group = [field for field in fields if _alike(field, fields[0])]
+            fields = [field for field in fields if field not in group]
+            rows = wanted & np.isin(ids, [field.id for field in group])
+            layouts.append(_layout(path, table, group, rows, descriptions, selection))
+    return [layout for layout in layouts if layout]
 
 
 def inspect_all(paths: list[Path], selection: Selection) -> list[Layout]:
-    if len({path.resolve() for path in paths}) < len(paths):
+    """Every given set must hold the chosen field and scans, though not every member of a concatenation."""
+    sets = [members(path) for path in paths]
+    resolved = [member.resolve() for parts in sets for member in parts]
+    if len(set(resolved)) < len(resolved):
         raise InputError("the same Measurement Set is given twice")
-    layouts = [layout for path in paths if (layout := inspect_ms(path, selection)).windows]
+    layouts = []
+    for parts in sets:
+        empty = []
+        for member in parts:
+            try:
+                layouts += _inspect(member, selection)
+            except NothingSelected as error:
+                empty.append(error)
+        if len(empty) == len(parts):
+            raise empty[0]
     if not layouts:
         raise InputError(
             "the selection is empty: no channel is in the chosen windows, channels and frequencies"
         )
     return layouts
-
-
-def _spread(rows: Array) -> list[int]:
-    return np.unique(rows[np.linspace(0, len(rows) - 1, _PROBED_ROWS).astype(int)]).tolist()
-
-
-def is_filled(table: Any, column: str, window: Window) -> bool:
-    """Whether a column has values here. An unfilled one has undefined cells, or reads as zeros."""
-    rows = _spread(window.rows)
-    if column not in table.colnames() or not all(table.iscelldefined(column, row) for row in rows):
-        return False
-    if any(np.any(table.getcell(column, row)) for row in rows):
-        return True
-    with table.selectrows(window.rows) as selected:
-        step = max(1, 2**20 // window.shape[0])
-        return any(selected.getcol(column, start, step).any() for start in range(0, len(window.rows), step))
-
-
-def data_column(layout: Layout, wanted: str | None) -> str:
-    with open_table(layout.path) as table:
-        for column in [wanted] if wanted else ["CORRECTED_DATA", "DATA"]:
-            if any(is_filled(table, column, window) for window in layout.windows):
-                if "complex" not in table.coldatatype(column):
-                    raise InputError(f"column {column} of {layout.path} does not hold visibilities")
-                return column
-        if column in table.colnames():
-            raise InputError(f"column {column} of {layout.path} is empty or all zero")
-        names = [name for name in table.colnames() if "complex" in table.coldatatype(name)]
-        raise InputError(
-            f"{layout.path} has no column {column}; it has {', '.join(names) or 'no data column'}"
-        )
-
-
-def weight_column(layout: Layout, window: Window, wanted: str | None) -> str | None:
-    """The most detailed record of the noise; None if there is none."""
-    with open_table(layout.path) as table:
-        if wanted:
-            if not is_filled(table, wanted, window) or table.coldatatype(wanted) not in ("float", "double"):
-                raise InputError(f"{layout.path} has no weights in a column {wanted}")
-            return wanted
-        if is_filled(table, "WEIGHT_SPECTRUM", window):
-            return "WEIGHT_SPECTRUM"
-        weighted = is_filled(table, "WEIGHT", window)
-        placeholder = (
-            not weighted or np.ptp([table.getcell("WEIGHT", row) for row in _spread(window.rows)]) == 0
-        )
-        if placeholder and is_filled(table, "SIGMA_SPECTRUM", window):
-            return "SIGMA_SPECTRUM"
-        return "WEIGHT" if weighted else "SIGMA" if is_filled(table, "SIGMA", window) else None

@@ -10,7 +10,9 @@ from daskms import xds_from_table
 
 from pfb_airi.core import Array
 from pfb_airi.errors import InputError
+from pfb_airi.io.ms_columns import WeightColumn
 from pfb_airi.io.ms_layout import LONGEST_BASELINE, Layout, Window
+from pfb_airi.io.ms_tables import wait_for_writers
 
 CHUNK_VALUES = 2**22  # of the data column, read at once
 
@@ -36,17 +38,26 @@ def _pick(values: Array, channels: Array) -> Array:
 
 
 def _stokes_i(
-    columns: dict[str, Array], window: Window, data_name: str, weight_name: str | None, dropped: Counter[str]
+    columns: dict[str, Array],
+    window: Window,
+    data_name: str,
+    weights: WeightColumn | None,
+    dropped: Counter[str],
 ) -> Chunk:
     data, flag = (_pick(columns[name], window.channels) for name in (data_name, "FLAG"))
     first, second = window.hands[0], window.hands[-1]
     uvw = columns["UVW"]
-    raw = columns[weight_name] if weight_name else np.ones((len(uvw), window.shape[1]), np.float32)
-    raw = _pick(raw, window.channels) if raw.ndim == 3 else raw[:, None]
+    raw = (
+        columns[weights.name].reshape(-1, *weights.shape)
+        if weights
+        else np.ones((len(uvw), 1, 1), np.float32)
+    )
+    raw = _pick(raw, window.channels) if raw.shape[1] > 1 else raw
+    raw = np.broadcast_to(raw, (*raw.shape[:2], window.shape[1]))
     with np.errstate(all="ignore"):
         mean = ((data[..., first] + data[..., second]) * np.float32(0.5)).astype(np.complex64, copy=False)
         variances = [
-            raw[..., hand] ** 2 if "SIGMA" in (weight_name or "") else 1 / raw[..., hand]
+            raw[..., hand] ** 2 if weights and weights.is_sigma else 1 / raw[..., hand]
             for hand in window.hands
         ]
         # A hand's weight is that of its real part, so its complex variance is 2 / weight.
@@ -91,7 +102,7 @@ def null_stride(data: Array) -> int:
 
 
 def read_window(
-    layout: Layout, window: Window, data_name: str, weight_name: str | None, dropped: Counter[str]
+    layout: Layout, window: Window, data_name: str, weights: WeightColumn | None, dropped: Counter[str]
 ) -> Iterator[Chunk]:
     """Chunks in disk order; `dropped` counts the unused samples by reason."""
     names = [
@@ -102,10 +113,12 @@ def read_window(
         "FLAG_ROW",
         "FLAG",
         data_name,
-        *filter(None, [weight_name]),
+        *([weights.name] if weights else []),
     ]
     step = max(1, min(2**18, CHUNK_VALUES // (window.shape[0] * window.shape[1])))
-    chosen = f"FIELD_ID == {layout.field} AND DATA_DESC_ID == {window.description_id}"
+    # Weights may be shorter than the data along an axis, so their axes must not share the data's names.
+    own_axes = {weights.name: {"dims": ("weight-1", "weight-2")[: weights.axes]}} if weights else {}
+    wait_for_writers(layout.path)
     try:
         # Grouping gives dask-ms a row of this window to take the cells' shape from.
         (dataset,) = xds_from_table(
@@ -113,22 +126,25 @@ def read_window(
             columns=names,
             group_cols=["DATA_DESC_ID"],
             index_cols=[],
-            taql_where=chosen + layout.scan_filter,
-            table_schema="MS",
+            taql_where=f"DATA_DESC_ID == {window.description_id} AND {layout.row_filter}",
+            table_schema=["MS", own_axes],
             chunks={"row": step},
         )
         if missing := set(names) - set(dataset.data_vars):
             raise InputError(
                 f"{layout.path} has no values in {', '.join(sorted(missing))} for window {window.spw}"
             )
-        if dataset[data_name].shape[1:] != window.shape:
-            raise InputError(f"{data_name} of {layout.path} does not have the shape of window {window.spw}")
+        for name in (data_name, "FLAG"):
+            if dataset[name].shape[1:] != window.shape:
+                raise InputError(f"{name} of {layout.path} does not have the shape of window {window.spw}")
         for index in range(dataset["UVW"].data.numblocks[0]):
+            wait_for_writers(layout.path)  # dask-ms would wait too, but without a word
             (columns,) = dask.compute(
                 {name: dataset[name].data.blocks[index] for name in names}, scheduler="synchronous"
             )
-            yield _stokes_i(columns, window, data_name, weight_name, dropped)
+            yield _stokes_i(columns, window, data_name, weights, dropped)
     except RuntimeError as error:
         raise InputError(
-            f"cannot read window {window.spw} of {layout.path}; is a column only partly filled? {error}"
+            f"cannot read window {window.spw} of {layout.path}; is one of {', '.join(names[5:])} only partly "
+            f"filled, or of another shape? {error}"
         ) from error

@@ -17,6 +17,7 @@ from pfb_airi.errors import InputError
 from pfb_airi.version import VERSION
 
 FORMAT_VERSION = 1
+MOST_CHANNELS = 2**16 - 1  # of a part, since the gridder takes no more in one call
 VIS, GRID = "pfb-airi visibilities", "pfb-airi grid"
 
 
@@ -59,7 +60,11 @@ def band_group(band: int) -> str:
 
 
 def _open(path: Path) -> h5py.File:
-    return h5py.File(path, "r", locking=False)  # a finished store never changes, and Lustre may lack locks
+    try:
+        return h5py.File(path, "r", locking=False)  # a finished store never changes; Lustre may lack locks
+    except OSError:
+        # If this process has the file open already, as xarray leaves it, HDF5 demands the same locking.
+        return h5py.File(path, "r")
 
 
 def _format_of(path: Path) -> str | None:

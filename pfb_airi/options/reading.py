@@ -15,9 +15,16 @@ CONVENTIONS = ("mean", "sum")
 @dataclass(frozen=True)
 class Selection:
     ms: list[Path] = option("ms", "Measurement Set; repeat for several.", REQUIRED, many=True)
-    column: str | None = option("str", "Data column. Default: CORRECTED_DATA if it is filled, else DATA.")
+    column: str | None = option(
+        "str",
+        "Data column, or several, such as CORRECTED_DATA,DATA, for the first that each set has filled. "
+        "Default: CORRECTED_DATA if any set has values in it, else DATA.",
+    )
     field: str | None = option(
-        "str", "Field, by id or name. Needed when several have data.", cab_type="Union[int, str]"
+        "str",
+        "Field, by id or name; or several that are one target, such as 0,2~3 or all. Needed when several "
+        "targets have data.",
+        cab_type="Union[int, str]",
     )
     spws: list[range] | None = option(
         "str", "Spectral windows, such as 0,2~5. Default: all.", parse=parsers.indices, cab_type=NUMBERS
@@ -53,10 +60,10 @@ class Reading(Selection):
         "the first set's.",
         parse=parsers.direction,
     )
-    stokes_convention: str = option(
+    stokes_convention: str | None = option(
         "str",
-        "I = (XX + YY) / 2 (mean), or I = XX + YY (sum) for data that ASKAPsoft calibrated.",
-        "mean",
+        "I = (XX + YY) / 2 (mean), or I = XX + YY (sum) for data that ASKAPsoft calibrated. Default: what "
+        "each set records, else mean.",
         choices=CONVENTIONS,
     )
     measure_noise: bool = option(

@@ -8,16 +8,18 @@ import zlib
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from pfb_airi.core import LIGHT_SPEED, Array, Band, Direction, Visibilities
 from pfb_airi.errors import InputError
-from pfb_airi.io import ms_layout, stores
+from pfb_airi.io import ms_columns, ms_fields, ms_layout, ms_tables, stores
 from pfb_airi.io.atomic import staged
 from pfb_airi.io.ms_layout import Layout, Window
 from pfb_airi.io.ms_read import Chunk, null_stride, read_window
+from pfb_airi.io.stores import Observation
 from pfb_airi.operators import noise, rephase
 from pfb_airi.operators.bands import band_edges
 from pfb_airi.options.declare import recorded
@@ -68,8 +70,68 @@ class _Part:
         )
 
 
+def _convention(layout: Layout, options: InitOptions) -> str:
+    return options.stokes_convention or layout.observation.stokes_convention
+
+
+def _log_convention(layout: Layout, options: InitOptions) -> None:
+    used, recorded = _convention(layout, options), layout.recorded_convention
+    said = f"{layout.path.name}: Stokes convention I = {'XX + YY' if used == 'sum' else '(XX + YY) / 2'}"
+    if recorded == used:
+        log.info("%s, as the set records", said)
+    elif recorded:
+        log.warning("%s, as --stokes-convention asks, though the set records %s", said, recorded)
+    elif used == "sum":
+        log.info("%s", said)
+    elif layout.observation.telescope.upper() == "ASKAP":
+        log.info("%s; data as ASKAPsoft left them need --stokes-convention sum", said)
+
+
+def _joint_observation(layouts: list[Layout], options: InitOptions) -> Observation:
+    """What holds for the sets together. Refuses those that cannot make one image."""
+    first = layouts[0].observation
+    centre = options.centre or first.centre
+    frames = {
+        w.spectral_frame: f"window {w.spw} of {layout.path}" for layout in layouts for w in layout.windows
+    }
+    if len(frames) > 1:
+        listing = ", ".join(f"{label} is in {frame}" for frame, label in frames.items())
+        raise InputError(
+            f"the spectral frames differ ({listing}): bring them to one with CASA's mstransform, or image "
+            "them apart"
+        )
+    pointings: list[Direction] = []
+    for layout in layouts:
+        own, what = layout.observation, "--centre" if options.centre else str(layouts[0].path)
+        ms_fields.require_one_field(own, centre, layout.longest_wavelength, what)
+        shortest = LIGHT_SPEED / max(window.frequency[-1] for window in layout.windows)
+        if not any(ms_fields.coincide(own.pointing, other, own.dish, shortest) for other in pointings):
+            pointings.append(own.pointing)
+        if not ms_fields.coincide(own.pointing, own.centre, own.dish, shortest):
+            log.info(
+                "%s: its phase centre was shifted; the dishes pointed at %s", layout.path.name, own.pointing
+            )
+        _log_convention(layout, options)
+    if len(pointings) > 1:
+        log.warning(
+            "joining %d different pointings without their primary beams; this is not a mosaic", len(pointings)
+        )
+    return replace(
+        first,
+        centre=centre,
+        pointing=rephase.in_frame(first.pointing, centre.frame),
+        pointings=len(pointings),
+        start=min(layout.observation.start for layout in layouts),
+        # Where the sets differ, the sums are on record, so this is the convention of the others.
+        stokes_convention="sum"
+        if all(_convention(layout, options) == "sum" for layout in layouts)
+        else "mean",
+    )
+
+
 def _copy_set(
     layout: Layout,
+    column: str,
     options: InitOptions,
     centre: Direction,
     edges: Array,
@@ -78,13 +140,9 @@ def _copy_set(
     report: Callable[[int], None],
 ) -> Counter[str]:
     """Write the parts of one Measurement Set, and count the samples that it dropped."""
-    column, dropped = ms_layout.data_column(layout, options.column), Counter[str]()
+    total, convention = Counter[str](), _convention(layout, options)
     matrix = rephase.rotation(layout.observation.centre, centre)
     if matrix is not None:
-        if matrix[2, 2] <= 0:
-            raise InputError(
-                f"{layout.path} looks at {layout.observation.centre}, over 90 degrees from the image centre"
-            )
         log.info(
             "%s: rotating by %.4g deg to %s",
             layout.path.name,
@@ -92,20 +150,24 @@ def _copy_set(
             centre,
         )
     for window in layout.windows:
-        weights = ms_layout.weight_column(layout, window, options.weight_column)
-        label = f"{layout.path.name} window {window.spw}"
+        weights = ms_columns.weight_column(layout, window, options.weight_column)
+        label, dropped = f"{layout.path.name} window {window.spw}", Counter[str]()
+        weight_name = weights.name if weights else "equal weights"
         log.info(
-            "%s: field %d, %d rows, %d channels, %s with %s",
+            "%s: field %s, %d rows, %d channels, %s with %s",
             label,
-            layout.field,
+            ",".join(map(str, layout.fields)),
             len(window.rows),
             len(window.channels),
             column,
-            weights or "equal weights",
+            weight_name,
         )
+        if len(window.hands) == 1 and (hand := window.correlations[window.hands[0]]) != "I":
+            log.warning("%s has only one parallel hand, %s, which is taken as Stokes I", label, hand)
         bounds, first = np.searchsorted(window.frequency, [0, *edges, np.inf]).tolist(), len(parts)
-        for band, channels in enumerate(map(slice, bounds, bounds[1:])):
-            if channels.stop > channels.start:
+        for band, (low, high) in enumerate(pairwise(bounds)):
+            for start in range(low, high, stores.MOST_CHANNELS):
+                channels = slice(start, min(start + stores.MOST_CHANNELS, high))
                 name = f"{stores.band_group(band)}/part{len(parts):04d}"
                 group = stores.create_part(
                     file, name, len(window.rows), window.frequency[channels], with_data=True
@@ -116,12 +178,22 @@ def _copy_set(
             if matrix is not None:
                 uvw, phase = rephase.rephase(uvw, window.frequency, matrix)
                 data = data * phase
-            if options.stokes_convention == "sum":
+            if convention == "sum":
                 data, weight = data * 2, weight / 4
             for part in parts[first:]:
                 part.add(chunk, Visibilities(uvw, window.frequency, weight, data))
             report(len(uvw))
-    return +dropped
+        for reason, name in (("exactly zero", column), ("with invalid weights", weight_name)):
+            if dropped[reason]:
+                log.warning(
+                    "%s: dropped %d unflagged visibilities %s; is %s only partly written?",
+                    label,
+                    dropped[reason],
+                    reason,
+                    name,
+                )
+        total += dropped
+    return total
 
 
 def _finish_band(index: int, parts: list[_Part], measure: bool) -> Band:
@@ -166,6 +238,8 @@ def _finish_band(index: int, parts: list[_Part], measure: bool) -> Band:
 def run(options: InitOptions) -> dict[str, Any]:
     started = time.perf_counter()
     stores.check_replaceable(options.vis, stores.VIS)
+    for path in options.ms:
+        ms_tables.wait_for_writers(path)
     layouts = ms_layout.inspect_all(options.ms, options)
     windows = [window for layout in layouts for window in layout.windows]
     edges = band_edges(
@@ -173,21 +247,8 @@ def run(options: InitOptions) -> dict[str, Any]:
         np.concatenate([w.width for w in windows]),
         options.bands,
     )
-    first = layouts[0].observation
-    centre = options.centre or first.centre
-    observation = replace(
-        first,
-        centre=centre,
-        pointing=rephase.in_frame(first.pointing, centre.frame),
-        start=min(layout.observation.start for layout in layouts),
-        stokes_convention=options.stokes_convention,
-    )
-    if options.stokes_convention == "sum":
-        log.info("Stokes convention: I = XX + YY")
-    elif any(layout.observation.telescope.upper() == "ASKAP" for layout in layouts):
-        log.info(
-            "Stokes convention: I = (XX + YY) / 2; data as ASKAPsoft left them need --stokes-convention sum"
-        )
+    observation = _joint_observation(layouts, options)
+    columns = ms_columns.data_columns(layouts, options.column)
     parts: list[_Part] = []
     dropped, done = Counter[str](), 0
     with (
@@ -200,8 +261,8 @@ def run(options: InitOptions) -> dict[str, Any]:
             nonlocal done
             report(done := done + rows, "")
 
-        for layout in layouts:
-            dropped += _copy_set(layout, options, centre, edges, file, parts, count)
+        for layout, column in zip(layouts, columns, strict=True):
+            dropped += _copy_set(layout, column, options, observation.centre, edges, file, parts, count)
         reasons = ", ".join(f"{number} {reason}" for reason, number in dropped.items()) or "none"
         if not (samples := sum(part.samples for part in parts)):
             raise InputError(
