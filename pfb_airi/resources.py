@@ -1,6 +1,7 @@
 """The cores and the memory that a run may use."""
 
 import ctypes
+import errno
 import os
 import resource
 import sys
@@ -11,31 +12,56 @@ import psutil
 from pfb_airi.errors import ResourceError
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
-BASE_BYTES = 400e6  # the interpreter and its libraries
+CGROUP_LISTING = Path("/proc/self/cgroup")  # names the control groups that hold this process
+BASE_BYTES = 400e6  # what Python and our libraries occupy before any data are read
+# Compiled libraries report a failed allocation as an ordinary error, so only its text gives it away.
+OUT_OF_MEMORY_PHRASES = (
+    "can't allocate memory",  # torch on the CPU
+    "out of memory",  # torch on a GPU, and the CUDA driver
+    "not enough memory",  # the FFTs of Intel's MKL
+    "bad_alloc",  # any C++ library, such as ducc0 or casacore
+    "failed to allocate memory",  # onnxruntime
+    "_alloc_failed",  # cuBLAS, cuDNN and cuFFT
+)
+# This is all that oneDNN says when torch's convolutions find no memory. Longer messages that start
+# with the same words have other causes.
+ONEDNN_OUT_OF_MEMORY = "could not create a primitive"
 
 
-def _cgroup_settings(name: str, controller: str = "") -> list[list[str]]:
-    """A setting's words at each level of this process's control group, as Slurm and Docker nest them."""
-    listing = Path("/proc/self/cgroup")
+def _cgroup_settings(*names: str, controller: str = "") -> list[list[str]]:
+    """The words in the files `names`, for this process's control group and each group around it.
+
+    Control groups are how Slurm, Docker and Kubernetes limit a job. Version 1 has a tree of folders for
+    each `controller`, and version 2 has a single tree. The limit is often set on an outer group, which
+    is why we do not use dask.system and distributed.system: each of them reads only one level.
+    """
     folders = {CGROUP_ROOT / controller}
-    for line in listing.read_text().splitlines() if listing.exists() else []:
+    for line in CGROUP_LISTING.read_text().splitlines() if CGROUP_LISTING.exists() else []:
         _, controllers, path = line.split(":", 2)
         if controller in controllers.split(","):
             group = Path(path.lstrip("/"))
-            folders |= {CGROUP_ROOT / controller / level for level in (group, *group.parents)}
-    return [(folder / name).read_text().split() for folder in folders if os.access(folder / name, os.R_OK)]
+            # Controllers can share a tree, which is then named after them all, as in "cpu,cpuacct".
+            trees = (CGROUP_ROOT / controller, CGROUP_ROOT / controllers)
+            folders |= {tree / level for tree in trees for level in (group, *group.parents)}
+    return [
+        [word for name in names for word in (folder / name).read_text().split()]
+        for folder in folders
+        if all(os.access(folder / name, os.R_OK) for name in names)
+    ]
 
 
 def available_threads() -> int:
-    """The cores that affinity and any container quota allow."""
+    """The number of cores that CPU affinity and the control groups let this process use."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    quotas = [int(quota) / int(period) for quota, period in _cgroup_settings("cpu.max") if quota != "max"]
+    limits = _cgroup_settings("cpu.max")
+    limits += _cgroup_settings("cpu.cfs_quota_us", "cpu.cfs_period_us", controller="cpu")
+    quotas = [int(quota) / int(period) for quota, period in limits if quota not in ("max", "-1")]
     return max(1, round(min([cores, *quotas])))
 
 
 def available_memory() -> float:
-    """Bytes that this process can have, within the machine's, a container's and its own limit."""
-    limits = _cgroup_settings("memory.max") + _cgroup_settings("memory.limit_in_bytes", "memory")
+    """The bytes that this process can have: the least of free memory, control groups and `ulimit -v`."""
+    limits = _cgroup_settings("memory.max") + _cgroup_settings("memory.limit_in_bytes", controller="memory")
     own = resource.getrlimit(resource.RLIMIT_AS)[0]
     return min(
         psutil.virtual_memory().available + psutil.Process().memory_info().rss,
@@ -45,6 +71,7 @@ def available_memory() -> float:
 
 
 def require_memory(needed: float, job: str, remedy: str) -> None:
+    """Refuse a job that needs more bytes than are available, before it has taken any time."""
     needed, available = needed + BASE_BYTES, available_memory()
     if needed > available:
         raise ResourceError(
@@ -53,13 +80,25 @@ def require_memory(needed: float, job: str, remedy: str) -> None:
         )
 
 
-def reuse_freed_memory() -> None:
-    """Have glibc keep freed arrays for the next ones, instead of faulting in fresh pages each time.
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether `error` means that an allocation failed, in Python or in a compiled library."""
+    if isinstance(error, OSError):
+        return error.errno == errno.ENOMEM
+    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+        return True
+    if not (isinstance(error, RuntimeError) or type(error).__module__.startswith("onnxruntime")):
+        return False
+    text = str(error).strip().lower()
+    return text == ONEDNN_OUT_OF_MEMORY or any(phrase in text for phrase in OUT_OF_MEMORY_PHRASES)
 
-    This changes the whole process, so only the command line asks for it.
+
+def reuse_freed_memory() -> None:
+    """Make the C library keep the memory of freed arrays for reuse, which is faster than getting more.
+
+    This affects the whole process, so the command line does it and the Python functions do not.
     """
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch then asks for huge pages
     if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
-        trim_threshold, mmap_threshold = -1, -3
+        trim_threshold, mmap_threshold = -1, -3  # the numbers of these settings in malloc.h
         libc.mallopt(mmap_threshold, 2**26)
         libc.mallopt(trim_threshold, 2**29)
