@@ -21,7 +21,7 @@ from pfb_airi.core import ARCSEC, Beam
 from pfb_airi.io.fits import Plane, read_cube
 from pfb_airi.operators.noise import robust_rms
 from pfb_airi.products.beams import restore
-from pfb_airi.products.plots import Stretch, comparison
+from pfb_airi.products.plots import ColourScale, comparison
 from pfb_airi.products.power_law import fit_power_law
 from pfb_airi.simulation.scores import scores
 
@@ -110,7 +110,7 @@ def main(folder: Path) -> None:
     )
 
     rows: dict[str, dict[str, str]] = defaultdict(dict)
-    panels, stretch = {}, Stretch(0, truths[0].max(), 1e-5)
+    panels, stretch = {}, ColourScale(0, truths[0].max(), 1e-5)
     alphas = {}
     for name in NAMES:
         pfb_airi.spectral_index(prefix=f"{stem}-{name}", beam=f"{beam.major}rad")
@@ -141,7 +141,7 @@ def main(folder: Path) -> None:
         folder
     )
     panels["True"] = truths[0], stretch
-    colours = Stretch(0.2, 1.6, colours="viridis")
+    colours = ColourScale(0.2, 1.6, colours="viridis")
     panels |= {
         f"α, {NAMES.get(name, name)}": (alpha, colours)
         for name, alpha in (alphas | {"true": true_alpha}).items()

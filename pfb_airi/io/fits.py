@@ -1,26 +1,62 @@
-"""Single-plane FITS images, with the headers that WSClean, CASA and PyBDSF expect."""
+"""FITS images: writing ours as WSClean, CASA and PyBDSF expect them, and reading any program's.
+
+`fits_axes` is imported where it is used, because `astropy.wcs` is slow to import and imaging does
+without it.
+"""
 
 import math
+import re
 import warnings
-from dataclasses import dataclass, field
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from astropy.io import fits
 
 from pfb_airi.core import Array, Beam, Direction, Geometry
 from pfb_airi.errors import InputError
+from pfb_airi.io import fits_units
 from pfb_airi.io.stores import Observation
 from pfb_airi.version import VERSION
 
+if TYPE_CHECKING:
+    from astropy.wcs import WCS
+
+    from pfb_airi.io.fits_axes import Axes
+
 ORIGIN = "pfb-airi"
 MODEL_UNIT, BEAM_UNIT = "JY/PIXEL", "JY/BEAM"
+POINTINGS = "NPOINTNG"
+NOISE_AREA = "NOISAREA"  # the area over which the noise is correlated, in beams; 1 if the card is absent
+_COORDINATE = re.compile(
+    r"(CTYPE|CRVAL|CRPIX|CDELT|CUNIT|CROTA|CNAME)\d[A-Z]?|(PC|CD|PV|PS)\d+_?\d+[A-Z]?"
+    r"|WCSAXES[A-Z]?|L(ON|AT)POLE|RADEC?SYS|EQUINOX|EPOCH"
+)
+# Cards that describe how one file stores its values, and would be false in another.
+_STORAGE = re.compile(
+    r"BUNIT|BSCALE|BZERO|BLANK|DATAM(IN|AX)|CHECKSUM|DATASUM|EXTNAME|EXTVER|INHERIT|CASAMBM"
+    r"|BMAJ|BMIN|BPA|NOISAREA|ALTR(VAL|PIX)|VELREF|HISTORY|COMMENT|"
+)
 
 
 def _ascii(text: str) -> str:
     return "".join(c if " " <= c <= "~" else c.encode("unicode_escape").decode() for c in text)
+
+
+def _add_axis(header: fits.Header, number: int, *values: str | float) -> None:
+    for key, value in zip(("CTYPE", "CRPIX", "CRVAL", "CDELT", "CUNIT"), values, strict=True):
+        header[f"{key}{number}"] = value
+
+
+def _add_band(header: fits.Header, frequency: float, bandwidth: float) -> None:
+    _add_axis(header, 3, "FREQ", 1.0, frequency, bandwidth, "Hz")
+    _add_axis(header, 4, "STOKES", 1.0, 1.0, 1.0, "")
 
 
 def make_header(
@@ -28,15 +64,9 @@ def make_header(
 ) -> fits.Header:
     centre, cell = geometry.centre, math.degrees(geometry.cell)
     header = fits.Header({"BTYPE": "Intensity"})
-    axes = [
-        ("RA---SIN", geometry.width // 2 + 1.0, math.degrees(centre.ra) % 360, -cell, "deg"),
-        ("DEC--SIN", geometry.height // 2 + 1.0, math.degrees(centre.dec), cell, "deg"),
-        ("FREQ", 1.0, frequency, bandwidth, "Hz"),
-        ("STOKES", 1.0, 1.0, 1.0, ""),
-    ]
-    for number, axis in enumerate(axes, 1):
-        for key, value in zip(("CTYPE", "CRPIX", "CRVAL", "CDELT", "CUNIT"), axis, strict=True):
-            header[f"{key}{number}"] = value
+    _add_axis(header, 1, "RA---SIN", geometry.width // 2 + 1.0, math.degrees(centre.ra) % 360, -cell, "deg")
+    _add_axis(header, 2, "DEC--SIN", geometry.height // 2 + 1.0, math.degrees(centre.dec), cell, "deg")
+    _add_band(header, frequency, bandwidth)
     header["RADESYS"] = centre.frame.upper()
     header["EQUINOX"] = 1950.0 if centre.frame == "fk4" else 2000.0
     header["LONPOLE"] = 180.0
@@ -47,6 +77,7 @@ def make_header(
     header["TELESCOP"], header["OBJECT"] = _ascii(observation.telescope), _ascii(observation.target)
     header["OBSRA"] = (math.degrees(observation.pointing.ra) % 360, "[deg] pointing")
     header["OBSDEC"] = (math.degrees(observation.pointing.dec), "[deg] pointing")
+    header[POINTINGS] = (observation.pointings, "distinct pointings in the data")
     header["STOKESI"] = (observation.stokes_convention, "I was the mean or the sum of the hands")
     return header
 
@@ -71,39 +102,124 @@ def write_plane(path: Path, image: Array, header: fits.Header, **cards: Any) -> 
         file.write(bytes(-unit.data.nbytes % 2880))
 
 
-def read_header(path: Path) -> fits.Header:
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[fits.HDUList, Any]]:
+    """A file and its first image, which may be in an extension or compressed."""
     try:
-        return fits.getheader(path)
-    except (OSError, ValueError) as error:
+        with warnings.catch_warnings(action="ignore"), fits.open(path, memmap=False) as file:
+            image = next((unit for unit in file if unit.is_image and min(unit.shape[-2:] or [0]) > 0), None)
+            if image is None or len(image.shape) < 2:
+                raise ValueError("it holds no image")
+            yield file, image
+    except (OSError, EOFError, LookupError, TypeError, ValueError, zlib.error, fits.VerifyError) as error:
         raise InputError(f"cannot read {path} as FITS: {error}") from error
 
 
+def read_header(path: Path) -> fits.Header:
+    """The image's header. That of an extension also gets the cards that only the primary header has."""
+    with _opened(path) as (file, image):
+        header = image.header.copy()
+        if image is not file[0]:
+            header.extend(file[0].header, unique=True)
+        return header
+
+
 def read_cube(path: Path) -> Array:
-    """Every plane of an image, [plane, y, x], in single precision."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            data = fits.getdata(path, memmap=False)
-        return data.reshape(-1, data.shape[-2], data.shape[-1]).astype(np.float32)
-    except (OSError, IndexError, TypeError, ValueError) as error:
-        raise InputError(f"cannot read an image from {path}: {error}") from error
+    """Every plane of an image as it is stored, [plane, y, x], in single precision."""
+    with _opened(path) as (_, image):
+        return image.data.reshape(-1, *image.shape[-2:]).astype(np.float32)
+
+
+def _coordinate_cards(header: fits.Header) -> set[str]:
+    return {card.image for card in header.cards if _COORDINATE.fullmatch(card.keyword)}
 
 
 @dataclass(frozen=True)
 class Plane:
-    """An image on disk. Its pixels are read when they are asked for."""
+    """The Stokes I image in a file. Its pixels are read when they are asked for.
+
+    `header` is the file's own. Everything else describes the image after its axes have been swapped
+    and reversed to bring north up and east left, unless `upright` is false.
+    """
 
     path: Path
     header: fits.Header = field(repr=False)
+    upright: bool = True
 
     @staticmethod
     def open(path: Path) -> "Plane":
         return Plane(path, read_header(path))
 
+    def __reduce__(self) -> tuple[type, tuple]:
+        # Cached coordinates are left out, since pickling a WCS rounds its numbers.
+        return Plane, (self.path, self.header, self.upright)
+
+    def as_stored(self) -> "Plane":
+        """The image with the file's own pixel numbers, which are those that a viewer shows."""
+        return replace(self, upright=False)
+
+    @contextmanager
+    def _refusing(self, problem: str) -> Iterator[None]:
+        try:
+            yield
+        except InputError:
+            raise
+        except (ValueError, LookupError, fits.VerifyError) as error:
+            reason = str(error).strip().splitlines()[-1]  # wcslib starts with a place in its source
+            raise InputError(f"{self.path} {problem}: {reason}") from error
+
+    @cached_property
+    def axes(self) -> "Axes":
+        from pfb_airi.io.fits_axes import read_axes
+
+        with self._refusing("has coordinates that cannot be used"):
+            axes = read_axes(self.header, self.upright)
+        if "I" not in axes.polarisations:
+            raise InputError(f"{self.path} holds Stokes {', '.join(axes.polarisations)}, and not Stokes I")
+        return axes
+
+    def read_planes(self) -> Array:
+        """Every Stokes I plane, [plane, y, x], in the file's own unit."""
+        return self.axes.planes(read_cube(self.path))
+
     def read(self) -> Array:
-        cube = read_cube(self.path)
-        if len(cube) > 1:
-            raise InputError(f"{self.path} has {len(cube)} planes: give one file for each band")
-        return cube[0]
+        """[y, x], in Jy/pixel or Jy/beam as `per_beam` says.
+
+        An image that has no brightness unit, such as a mask, keeps its values; `per_beam` refuses it.
+        """
+        planes = self.read_planes()
+        if len(planes) > 1:
+            raise InputError(f"{self.path} has {len(planes)} planes: give one file for each band")
+        with suppress(InputError):
+            planes *= np.float32(self._brightness[0])
+        return planes[0]
+
+    def is_written_as(self, header: fits.Header, shape: tuple[int, int], unit: str) -> bool:
+        """Whether the file has exactly these coordinates and this unit, so that `read_cube` is enough."""
+        lengths = [self.header.get(f"NAXIS{axis}") for axis in (4, 3, 2, 1)]
+        same = _coordinate_cards(self.header) == _coordinate_cards(header)
+        return same and lengths == [1, 1, *shape] and self.header.get("BUNIT") == unit
+
+    def notes(self) -> fits.Header:
+        """The cards that stay true of an image made from this one, such as the target and the date."""
+        notes = fits.Header()
+        for card in self.header.copy(strip=True).cards:
+            if not (_COORDINATE.fullmatch(card.keyword) or _STORAGE.fullmatch(card.keyword)):
+                with suppress(fits.VerifyError, ValueError):  # a malformed card is left behind
+                    card.verify("exception")
+                    notes.append(card)
+        return notes
+
+    def derived_header(self, frequency: float, bandwidth: float) -> fits.Header:
+        """A header for `write_plane`, for an image on the pixels that `read` returns."""
+        from astropy.wcs import WCSHDO_P17
+
+        cards = self.wcs.to_header(WCSHDO_P17).cards
+        header = fits.Header([card for card in cards if _COORDINATE.fullmatch(card.keyword)])
+        del header["WCSAXES"]
+        _add_band(header, frequency, bandwidth)
+        header.extend(self.notes())
+        return header
 
     @property
     def ours(self) -> bool:
@@ -114,82 +230,110 @@ class Plane:
         """Whether the band had no data."""
         return bool(self.header.get("IMGWT", self.header.get("WSCIMGWG")) == 0)
 
+    @cached_property
+    def _brightness(self) -> tuple[float, bool]:
+        """The factor that turns the stored values into janskys, and whether those are per beam."""
+        text = self.header.get("BUNIT")
+        if (unit := fits_units.parse_unit(str(text or ""))) is None:
+            raise InputError(
+                f"{self.path} has BUNIT {text!r}: expected a brightness, such as Jy/pixel, Jy/beam or K"
+            )
+        if not fits_units.is_surface_brightness(unit):
+            per_beam = unit.is_equivalent(fits_units.PER_BEAM)
+            return unit.to(fits_units.PER_BEAM if per_beam else fits_units.PER_PIXEL), per_beam
+        beam = self.beam_if_any
+        with self._refusing("cannot be converted to janskys"):
+            solid_angle = beam.area(1.0) if beam else self.pixel_area
+            return fits_units.janskys_in(unit, solid_angle, self.frequency), beam is not None
+
     @property
     def per_beam(self) -> bool:
-        unit = str(self.header.get("BUNIT", "")).upper().replace(" ", "").replace("BEAM-1", "/BEAM")
-        if unit not in (MODEL_UNIT, "JY/PIX", BEAM_UNIT):
-            raise InputError(
-                f"{self.path} has BUNIT {self.header.get('BUNIT')!r}: expected Jy/pixel or Jy/beam"
-            )
-        return unit == BEAM_UNIT
+        """Whether `read` gives Jy/beam. An image in K or MJy/sr does if it has a beam."""
+        return self._brightness[1]
+
+    @cached_property
+    def beam_if_any(self) -> Beam | None:
+        polarisation = self.axes.polarisations.index("I")
+        with _opened(self.path) as (file, _), self._refusing("has a beam that cannot be read"):
+            table = file["BEAMS"] if "BEAMS" in file else None  # noqa: SIM401
+            return fits_units.read_beam(self.header, table, polarisation)
 
     @property
     def beam(self) -> Beam:
-        if not (self.header.get("BMAJ", 0) > 0 and self.header.get("BMIN", 0) > 0):
+        if self.beam_if_any is None:
             raise InputError(f"{self.path} has no beam (BMAJ and BMIN) in its header")
-        return Beam(*(math.radians(self.header.get(key, 0)) for key in ("BMAJ", "BMIN", "BPA")))
-
-    def _spectral(self, key: str) -> float:
-        for axis in (3, 4):
-            if str(self.header.get(f"CTYPE{axis}")).startswith("FREQ"):
-                return float(self.header.get(f"{key}{axis}", 0))
-        return 0.0
+        return self.beam_if_any
 
     @property
     def frequency(self) -> float:
-        """Of the first plane; 0 if the header has none."""
-        return self._spectral("CRVAL") + (1 - self._spectral("CRPIX")) * self._spectral("CDELT")
+        """Of the first plane, from its axis or else from a card; 0 if the header has none."""
+        if self.axes.spectral is not None:
+            return self.axes.frequencies[0] if self.axes.frequencies else 0.0
+        with self._refusing("has a frequency that cannot be read"):
+            return float(next(filter(None, map(self.header.get, ("FREQ", "RESTFRQ", "RESTFREQ"))), 0))
 
     @property
     def channel_step(self) -> float:
-        return self._spectral("CDELT")
+        return self.axes.channel_step
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.axes.shape
+
+    @property
+    def wcs(self) -> "WCS":
+        """Astropy's celestial coordinates, for images in any projection."""
+        if self.axes.sky is None:
+            raise InputError(f"{self.path} has no sky coordinates")
+        return self.axes.sky
+
+    @property
+    def pixel_area(self) -> float:
+        """In steradians, at the reference pixel."""
+        return abs(float(np.linalg.det(np.radians(self.wcs.pixel_scale_matrix))))
+
+    @property
+    def cell(self) -> float | None:
+        """The size of the square pixels in radians; None if the image has no sky coordinates."""
+        from pfb_airi.io.fits_axes import square_cell
+
+        with self._refusing("is not on a grid of square pixels with north up"):
+            return None if self.axes.sky is None else square_cell(self.wcs)
 
     @property
     def offset(self) -> tuple[float, float]:
         """How far, in pixels along x and y, the middle pixel is from the reference pixel."""
-        x, y = (self.header[f"NAXIS{axis}"] // 2 + 1 - self.header.get(f"CRPIX{axis}", 0) for axis in (1, 2))
+        x, y = (np.array(self.shape[::-1]) // 2 + 1 - self.wcs.wcs.crpix).tolist()
         return x, y
 
     @property
     def geometry(self) -> Geometry:
-        header = self.header
-        cell = header.get("CDELT2", 0)
-        turned = ("CROTA2", "PC1_2", "PC2_1", "PC01_02", "PC02_01", "CD1_2", "CD2_1", "PV2_1", "PV2_2")
-        if (
-            (header.get("CTYPE1"), header.get("CTYPE2")) != ("RA---SIN", "DEC--SIN")
-            or not (cell > 0 and math.isclose(-header.get("CDELT1", 0), cell, rel_tol=1e-6))
-            or any(header.get(key) for key in turned)
-        ):
-            raise InputError(f"{self.path} is not on a SIN grid of square pixels with north up and east left")
-        frame = str(header.get("RADESYS", "FK4" if header.get("EQUINOX") == 1950 else "FK5")).lower()
-        centre = Direction(math.radians(header["CRVAL1"]), math.radians(header["CRVAL2"]), frame)
-        return Geometry(header["NAXIS1"], header["NAXIS2"], math.radians(cell), centre)
+        """Its centre is the reference direction, which is `offset` away from the middle pixel."""
+        from pfb_airi.io.fits_axes import sin_geometry
+
+        with self._refusing("is not on a SIN grid of square pixels with north up"):
+            return sin_geometry(self.wcs)
 
     @property
-    def wcs(self) -> Any:
-        """Astropy's celestial coordinates, for images in any projection."""
-        from astropy.wcs import WCS  # slow to import, and imaging does without it
+    def pointing(self) -> Direction:
+        """Where the antennas pointed. If the header does not say, the reference direction."""
+        from pfb_airi.io.fits_axes import frame_of
 
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                wcs = WCS(self.header).celestial
-        except ValueError as error:
-            raise InputError(f"cannot read the coordinates of {self.path}: {error}") from error
-        if not wcs.has_celestial:
-            raise InputError(f"{self.path} has no sky coordinates")
-        return wcs
+        with self._refusing("has a pointing that cannot be used"):
+            frame = frame_of(self.wcs)
+            pairs = [map(self.header.get, keys) for keys in (("OBSRA", "OBSDEC"), ("PCRA", "PCDEC"))]
+            # AIPS writes two zeros when it does not know the pointing.
+            known = [(ra, dec) for ra, dec in pairs if None not in (ra, dec) and (ra or dec)]
+            ra, dec = (math.radians(float(angle)) for angle in [*known, self.wcs.wcs.crval][0])
+            return Direction(ra, dec, frame)
 
-    def require_grid(self, expected: Geometry) -> None:
-        found = self.geometry
-        frames = {found.centre.frame, expected.centre.frame}
-        mismatches = {
-            "size": found.shape != expected.shape,
-            "pixel scale": not math.isclose(found.cell, expected.cell, rel_tol=1e-5),
-            "centre": any(self.offset)
-            or np.linalg.norm(found.centre.axes()[2] - expected.centre.axes()[2]) > expected.cell / 10,
-            "frame": len(frames) > 1 and "fk4" in frames,
-        }
-        if different := [name for name, differs in mismatches.items() if differs]:
+    def require_grid(self, expected: "Geometry | Plane") -> None:
+        """Refuse the image unless its pixels are at the same places on the sky as those of `expected`."""
+        from pfb_airi.io.fits_axes import describe_grid, geometry_wcs, grid_differences
+
+        wanted = geometry_wcs(expected) if isinstance(expected, Geometry) else expected.wcs
+        if different := grid_differences(self.wcs, wanted):
             raise InputError(
-                f"{self.path} has another {' and '.join(different)}: it is {found}, not {expected}"
+                f"{self.path} has another {' and '.join(different)}: it is {describe_grid(self.wcs)}, "
+                f"not {describe_grid(wanted)}"
             )

@@ -8,7 +8,7 @@ from scipy import fft
 
 from pfb_airi.core import FWHM, Array, Beam
 
-MAIN_LOBE = 0.35  # of the peak: the PSF is fitted down to here
+MAIN_LOBE = 0.35  # the PSF is fitted down to this fraction of its peak
 
 
 def covariance(beam: Beam, cell: float) -> Array:
@@ -89,15 +89,34 @@ def restore(model: Array, beam: Beam, cell: float, threads: int = 1) -> Array:
 
 
 def can_smooth(old: Beam, new: Beam) -> bool:
+    """Whether `new` is at least as wide as `old` in every direction."""
     return bool(np.linalg.eigvalsh(covariance(new, new.major) - covariance(old, new.major))[0] > -1e-5)
 
 
+def _kernel(old: Beam, new: Beam, cell: float) -> Array:
+    """The covariance that widens `old` to `new`, with no width in a direction where `new` is narrower."""
+    variances, axes = np.linalg.eigh(covariance(new, cell) - covariance(old, cell))
+    return axes * variances.clip(0) @ axes.T
+
+
 def smooth(image: Array, old: Beam, new: Beam, cell: float, threads: int = 1) -> Array:
-    """An image in Jy/beam at a beam that is wider all round."""
-    spread = covariance(new, cell) - covariance(old, cell)
+    """An image in Jy per `old` beam as Jy per `new` beam, with every flux kept.
+
+    Noise cannot be sharpened, so in a direction where `new` is narrower the resolution stays as it is.
+    """
+    spread = _kernel(old, new, cell)
 
     def spectrum(shape: tuple[int, int]) -> Array:
         gain = np.float32(new.area(cell) / old.area(cell))
         return gain * _gaussian(math.tau**2 * spread, fft.rfftfreq(shape[1]), fft.fftfreq(shape[0]))
 
     return _filter(image, spectrum, spread, threads)
+
+
+def noise_area(old: Beam, new: Beam) -> float:
+    """The area, in `new` beams, over which noise is correlated after `smooth`.
+
+    A dirty image's noise is correlated as its PSF is. Smoothing convolves that with the kernel twice.
+    """
+    correlation = covariance(old, old.major) + 2 * _kernel(old, new, old.major)
+    return math.sqrt(np.linalg.det(correlation) / np.linalg.det(covariance(new, old.major)))

@@ -14,11 +14,11 @@ from scipy import ndimage
 from pfb_airi.core import Array
 
 SHOWN_PIXELS = 600
-Window = tuple[slice, slice]
+Cutout = tuple[slice, slice]  # rows and columns
 
 
 @dataclass(frozen=True)
-class Stretch:
+class ColourScale:
     """Linear between the limits, or, with a `knee`, linear below that and logarithmic above."""
 
     low: float
@@ -44,23 +44,24 @@ def data_uri(figure: Figure, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
-def sky_panel(image: Array, wcs: Any, stretch: Stretch, unit: str, window: Window | None = None) -> str:
-    window = window or (slice(0, image.shape[0]), slice(0, image.shape[1]))
-    image = image[window]
+def sky_panel(image: Array, wcs: Any, scale: ColourScale, unit: str, cutout: Cutout | None = None) -> str:
+    cutout = cutout or (slice(0, image.shape[0]), slice(0, image.shape[1]))
+    image = image[cutout]
     factor = min(-(-max(image.shape) // SHOWN_PIXELS), min(image.shape))
-    # Blocks show their peak, or compact sources would fade; noise is sampled, to keep its spread.
-    noise_like = stretch.low == -stretch.high
+    # Each block of pixels shows its peak, so that compact sources do not fade. A residual is sampled
+    # instead, so that its noise keeps its spread.
+    noise_like = scale.low == -scale.high
     shown = image[::factor, ::factor] if noise_like else reduce(image, factor, np.fmax)
     figure = Figure(figsize=(6.4, 5.2))
     axes: Any = figure.add_axes((0.15, 0.1, 0.7, 0.87), projection=wcs)
-    y, x = window[0].start - 0.5, window[1].start - 0.5
+    y, x = cutout[0].start - 0.5, cutout[1].start - 0.5
     extent = (x, x + shown.shape[1] * factor, y, y + shown.shape[0] * factor)
     drawn = axes.imshow(
         shown,
         origin="lower",
         extent=extent,
-        norm=stretch.norm(),
-        cmap=stretch.colours,
+        norm=scale.norm(),
+        cmap=scale.colours,
         interpolation="nearest",
     )
     for coordinate, label in zip(axes.coords, ("Right ascension", "Declination"), strict=False):
@@ -126,10 +127,10 @@ def uv_coverage(density: Array, cell: float) -> str:
     return data_uri(figure, "png")
 
 
-def zoom_windows(restored: Array, rms: float) -> dict[str, Window]:
+def zoom_cutouts(restored: Array, rms: float) -> dict[str, Cutout]:
     """Around the brightest pixel, and around the largest island of emission."""
 
-    def around(y: float, x: float, extent: float) -> Window:
+    def around(y: float, x: float, extent: float) -> Cutout:
         side = int(min(max(extent, 48), *restored.shape))
         top, left = (
             int(np.clip(middle - side / 2, 0, length - side))
@@ -139,23 +140,23 @@ def zoom_windows(restored: Array, rms: float) -> dict[str, Window]:
 
     restored = np.nan_to_num(restored)
     y, x = np.unravel_index(restored.argmax(), restored.shape)
-    windows = {"Brightest source": around(float(y), float(x), 64)}
+    cutouts = {"Brightest source": around(float(y), float(x), 64)}
     factor = -(-max(restored.shape) // 1500)
     islands, count = ndimage.label(reduce(restored, factor, np.add) > 4 * rms * factor**2)
     if count:
         rows, columns = ndimage.find_objects(islands)[np.bincount(islands.ravel())[1:].argmax()]
         extent = 1.4 * factor * max(rows.stop - rows.start, columns.stop - columns.start)
-        windows["Most extended source"] = around(
+        cutouts["Most extended source"] = around(
             factor * (rows.start + rows.stop) / 2, factor * (columns.start + columns.stop) / 2, extent
         )
-    return windows
+    return cutouts
 
 
-def comparison(panels: dict[str, tuple[Array, Stretch]], columns: int) -> Figure:
+def comparison(panels: dict[str, tuple[Array, ColourScale]], columns: int) -> Figure:
     """Images side by side, with titles and no axes."""
     rows = -(-len(panels) // columns)
     figure = Figure(figsize=(3.6 * columns, 3.85 * rows), layout="constrained")
-    for index, (title, (image, stretch)) in enumerate(panels.items(), 1):
+    for index, (title, (image, scale)) in enumerate(panels.items(), 1):
         axes = figure.add_subplot(rows, columns, index, title=title, xticks=[], yticks=[])
-        axes.imshow(image, origin="lower", norm=stretch.norm(), cmap=stretch.colours)
+        axes.imshow(image, origin="lower", norm=scale.norm(), cmap=scale.colours)
     return figure

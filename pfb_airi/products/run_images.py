@@ -1,10 +1,12 @@
 """The images that `flux` and `spectral-index` measure, with their noise."""
 
 import logging
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from pfb_airi.core import Beam
+from pfb_airi.errors import InputError
 from pfb_airi.io import images
 from pfb_airi.io.fits import Plane
 
@@ -25,10 +27,20 @@ class Measured:
         if plane.per_beam:
             return Measured(band, plane, plane, plane.beam)
         for kind in ("residual", "image"):
-            path = plane.path.with_name(plane.path.name.removesuffix("model.fits") + f"{kind}.fits")
-            if path.exists() and (noise := Plane.open(path)).header.get("BMAJ"):
+            if (noise := beside(plane, kind)) and noise.beam_if_any and noise.per_beam:
                 return Measured(band, plane, noise, noise.beam)
         return Measured(band, plane, None, None)
+
+
+def beside(model: Plane, kind: str) -> Plane | None:
+    """The image of another kind that was written with a model, if there is one."""
+    path = model.path.with_name(re.sub(r"model(?=\.fits(\.\w+)?$)", kind, model.path.name))
+    if path == model.path or not path.exists():
+        return None
+    other = Plane.open(path)
+    if len({plane.header.get("GRIDID") for plane in (model, other)} - {None}) > 1:
+        raise InputError(f"{path} and {model.path.name} come from different runs: move one away")
+    return other
 
 
 def measured_bands(prefix: Path, source: str, with_mfs: bool = False) -> list[Measured]:
@@ -36,7 +48,7 @@ def measured_bands(prefix: Path, source: str, with_mfs: bool = False) -> list[Me
     kind = source
     if kind == "auto":
         models = images.find_bands(prefix, "model", required=False)
-        # A CLEAN model is not meant to be read on its own.
+        # A CLEAN model is a set of spikes that only means something once it has been restored.
         kind = (
             "model"
             if models and (models[0].ours or not images.find_bands(prefix, "image", required=False))

@@ -2,7 +2,8 @@
 
 import json
 import logging
-from collections import defaultdict
+import math
+from collections import defaultdict, deque
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 from jinja2 import Template
 
-from pfb_airi.core import Array
+from pfb_airi.core import ARCSEC, Array
 from pfb_airi.errors import InputError
 from pfb_airi.io import images
 from pfb_airi.io.atomic import staged
@@ -19,7 +20,7 @@ from pfb_airi.io.stores import GridStore
 from pfb_airi.operators.noise import robust_rms
 from pfb_airi.options.science import ReportOptions
 from pfb_airi.products import plots
-from pfb_airi.products.plots import Stretch, Window
+from pfb_airi.products.plots import ColourScale, Cutout
 from pfb_airi.version import VERSION
 
 log = logging.getLogger(__name__)
@@ -28,7 +29,7 @@ IMAGES = {"image": "Restored", "model": "Model", "dirty": "Dirty", "residual": "
 MAPS = {
     "alpha": ("Spectral index", "alpha"),
     "alpha-error": ("Error of the spectral index", "error"),
-    "uncertainty": ("Model uncertainty", "|universal - shelf| / sigma"),
+    "uncertainty": ("Model uncertainty", "|universal - shelf| / noise level"),
     "std": ("Standard deviation over denoisers", "Jy/pixel"),
     "image-pb": ("Restored, corrected for the primary beam", "Jy/beam"),
 }
@@ -39,6 +40,11 @@ def _json(path: Path) -> dict[str, Any]:
         return json.loads(path.read_text(encoding="utf-8")) if path.exists() else {}
     except ValueError as error:
         raise InputError(f"cannot read {path}: {error}") from error
+
+
+def _total_flux(model: Plane) -> float:
+    beam_area = model.beam.area(math.sqrt(model.pixel_area)) if model.per_beam else 1
+    return float(np.nansum(model.read(), dtype=float)) / beam_area
 
 
 class _Run:
@@ -57,15 +63,13 @@ class _Run:
 
     def from_store(self, name: str) -> Array:
         assert self.store
-        return np.sum(
-            [
-                self.store.image(i, name)
-                * np.float32(band.mfs_weight / sum(b.mfs_weight for b in self.store.bands))
-                for i, band in enumerate(self.store.bands)
-                if band.samples
-            ],
-            axis=0,
-        )
+        store = self.store
+
+        def band_image(band: int) -> Array:
+            return store.image(band, name) if store.bands[band].samples else np.zeros(())
+
+        # The last image is the MFS one, or the only band's.
+        return deque(images.with_mfs(store, band_image), maxlen=1)[0][1]
 
     def read(self, kind: str) -> Array | None:
         if kind in self.planes:
@@ -73,20 +77,19 @@ class _Run:
         return self.from_store(kind) if kind == "dirty" and self.store else None
 
     def facts(self) -> dict[str, Any]:
-        header, summary = self.planes.get("image", self.first).header, self.summary
+        plane, summary = self.planes.get("image", self.first), self.summary
+        header, beam, (height, width) = plane.header, plane.beam_if_any, plane.shape
         agreement = (
             _json(images.after(self.prefix, "uncertainty.json")) if "uncertainty" in self.planes else {}
         )
-        cell, major, minor = (3600 * abs(header.get(key, 0)) for key in ("CDELT2", "BMAJ", "BMIN"))
         return {
             "Imager": summary.get("algorithm", header.get("ORIGIN")),
             "Target": " with ".join(filter(None, (header.get("OBJECT"), header.get("TELESCOP")))),
-            "Pixels": f"{header['NAXIS1']} x {header['NAXIS2']} of {cell:.4g} arcsec",
-            "Frequency": f"{self.first.frequency / 1e6:.6g} MHz",
-            "Beam": major and f"{major:.3g} x {minor:.3g} arcsec",
+            "Pixels": f"{width} x {height} of {math.sqrt(plane.pixel_area) / ARCSEC:.4g} arcsec",
+            "Frequency": plane.frequency and f"{plane.frequency / 1e6:.6g} MHz",
+            "Beam": beam and f"{beam.major / ARCSEC:.3g} x {beam.minor / ARCSEC:.3g} arcsec",
             "Residual noise": "residual" in self.planes and f"{self.rms:.3g} Jy/beam",
-            "Model flux": "model" in self.planes
-            and f"{np.nansum(self.planes['model'].read(), dtype=float):.5g} Jy",
+            "Model flux": "model" in self.planes and f"{_total_flux(self.planes['model']):.5g} Jy",
             "Stopped": summary and f"{summary['status']}, {summary['iterations']} iterations",
             "Noise level": summary and f"{summary['noise_level']:.3g} Jy/pixel",
             "Denoiser": summary.get("denoiser"),
@@ -98,32 +101,32 @@ class _Run:
         }
 
 
-def _stretch(kind: str, image: Array, run: _Run) -> Stretch:
+def _colour_scale(kind: str, image: Array, run: _Run) -> ColourScale:
     peak = float(np.fmax.reduce(image, axis=None, initial=run.rms / 100))
     if kind == "residual":
-        return Stretch(-5 * run.rms, 5 * run.rms, colours="RdBu_r")
+        return ColourScale(-5 * run.rms, 5 * run.rms, colours="RdBu_r")
     if kind == "alpha":
         values = image[np.isfinite(image)]
         low, high = np.percentile(values, [2, 98]) if values.size else (0, 2)
-        return Stretch(low - 0.05, high + 0.05, colours="viridis")
+        return ColourScale(low - 0.05, high + 0.05, colours="viridis")
     if kind in ("alpha-error", "uncertainty"):
-        return Stretch(0, 0.5 if kind == "alpha-error" else 2, colours="viridis")
+        return ColourScale(0, 0.5 if kind == "alpha-error" else 2, colours="viridis")
     if kind in ("model", "std"):
-        return Stretch(
+        return ColourScale(
             0,
             peak,
             max(run.summary.get("noise_level", run.rms / 10) / (2 if kind == "model" else 10), peak * 1e-6),
         )
     noise = max(robust_rms(image) if kind == "dirty" else run.rms, peak * 1e-6)
-    return Stretch(-2 * noise, max(peak, 3 * noise), 3 * noise)
+    return ColourScale(-2 * noise, max(peak, 3 * noise), 3 * noise)
 
 
-def _same_place(window: Window, source: Plane, target: Plane) -> Window | None:
-    """The window on another run's pixel grid."""
-    corners = source.wcs.pixel_to_world([window[1].start, window[1].stop], [window[0].start, window[0].stop])
+def _same_place(cutout: Cutout, source: Plane, target: Plane) -> Cutout | None:
+    """The cutout on another run's pixel grid."""
+    corners = source.wcs.pixel_to_world([cutout[1].start, cutout[1].stop], [cutout[0].start, cutout[0].stop])
     x, y = (
-        np.sort(np.nan_to_num(values).round().clip(0, target.header[f"NAXIS{axis}"])).astype(int)
-        for axis, values in enumerate(target.wcs.world_to_pixel(corners), 1)
+        np.sort(np.nan_to_num(values).round().clip(0, side)).astype(int)
+        for values, side in zip(target.wcs.world_to_pixel(corners), target.shape[::-1], strict=True)
     )
     return (slice(*y), slice(*x)) if y[1] > y[0] and x[1] > x[0] else None
 
@@ -132,24 +135,24 @@ def _sections(runs: list[_Run]) -> dict[str, dict[str, list[str | None]]]:
     sections: dict[str, dict[str, list[str | None]]] = {
         name: defaultdict(lambda: [None] * len(runs)) for name in ("Images", "Zooms", "Diagnostics", "Maps")
     }
-    windows, stretches = plots.zoom_windows(runs[0].first.read(), runs[0].rms), dict[str, Stretch]()
+    cutouts, scales = plots.zoom_cutouts(runs[0].first.read(), runs[0].rms), dict[str, ColourScale]()
     for column, run in enumerate(runs):
         for kind in (*IMAGES, *MAPS):
             if (image := run.read(kind)) is None:
                 continue
             plane = run.planes.get(kind, run.first)
             title, unit = MAPS.get(kind) or (IMAGES[kind], "Jy/pixel" if kind == "model" else "Jy/beam")
-            wcs, stretch = (
+            wcs, scale = (
                 plane.wcs,
-                stretches.get(kind) or stretches.setdefault(kind, _stretch(kind, image, run)),
+                scales.get(kind) or scales.setdefault(kind, _colour_scale(kind, image, run)),
             )
             sections["Maps" if kind in MAPS else "Images"][title][column] = plots.sky_panel(
-                image, wcs, stretch, unit
+                image, wcs, scale, unit
             )
-            for name, window in windows.items() if kind in ("image", "model") else ():
-                if place := _same_place(window, runs[0].first, plane):
+            for name, cutout in cutouts.items() if kind in ("image", "model") else ():
+                if place := _same_place(cutout, runs[0].first, plane):
                     sections["Zooms"][f"{name}, {title.lower()}"][column] = plots.sky_panel(
-                        image, wcs, stretch, unit, place
+                        image, wcs, scale, unit, place
                     )
             if kind == "residual":
                 sections["Diagnostics"]["Residual histogram"][column] = plots.histogram(image, run.rms)

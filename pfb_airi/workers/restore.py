@@ -5,57 +5,70 @@ import math
 import time
 from typing import Any
 
-import numpy as np
+from astropy.io.fits import Header
 
-from pfb_airi.core import ARCSEC, Beam
+from pfb_airi.core import ARCSEC, Array, Beam
 from pfb_airi.errors import InputError
 from pfb_airi.io import images
-from pfb_airi.io.fits import BEAM_UNIT, Plane, beam_cards, write_plane
+from pfb_airi.io.fits import BEAM_UNIT, MODEL_UNIT, NOISE_AREA, Plane, beam_cards, read_cube, write_plane
 from pfb_airi.io.stores import GridStore
 from pfb_airi.options.imaging import RestoreOptions
 from pfb_airi.products import beams
-from pfb_airi.products.primary_beam import primary_beam
+from pfb_airi.products.primary_beam import beam_power, blank_below, check_choice, check_pointings
 from pfb_airi.products.psf_beams import psf_beams
 from pfb_airi.resources import available_threads
 
 log = logging.getLogger(__name__)
 
 
-def _open(options: RestoreOptions, store: GridStore, kind: str, band: int) -> Plane:
+def _read(options: RestoreOptions, store: GridStore, kind: str, band: int) -> tuple[Array, Header]:
+    """The model or the residual of a band, and a header for images that are made from it."""
     path = images.image_path(options.prefix, kind, band, len(store.bands))
     if not path.exists():
         raise InputError(f"{path} is missing: run airi or usara with this prefix first")
-    plane = Plane.open(path)
-    plane.require_grid(store.geometry)
+    plane, header = Plane.open(path), images.band_header(store, band)
+    unit = MODEL_UNIT if kind == "model" else BEAM_UNIT
+    # Our own files need no interpreting, which saves `image` the time to import astropy.wcs.
+    if not (unchanged := plane.is_written_as(header, store.geometry.shape, unit)):
+        plane.require_grid(store.geometry)
+        if plane.per_beam != (unit == BEAM_UNIT):
+            raise InputError(f"{path} has BUNIT {plane.header['BUNIT']!r}, but a {kind} is in {unit}")
     if plane.header.get("GRIDID", store.fingerprint) != store.fingerprint:
         raise InputError(
             f"{path} was made from other data or settings than {store.path}: run the solver again"
         )
-    return plane
+    header.extend(plane.notes(), unique=True)
+    return read_cube(path)[0] if unchanged else plane.read(), header
 
 
 def run(options: RestoreOptions) -> dict[str, Any]:
     started, store = time.perf_counter(), GridStore.open(options.grid)
     count, cell, threads = len(store.bands), store.geometry.cell, options.threads or available_threads()
+    check_choice(options.primary_beam)
+    check_pointings(options.primary_beam, store.observation)
     fitted, used = psf_beams(store), {}
     with images.replacing(options.prefix, ("image", "image-pb")) as stage:
         for band in [*range(count), images.MFS][: count + (count > 1)]:
-            model, residual = (_open(options, store, kind, band) for kind in ("model", "residual"))
+            (model, header), (residual, _) = (
+                _read(options, store, kind, band) for kind in ("model", "residual")
+            )
             beam = options.beam or fitted[band]
             if options.circular_beam:
                 beam = Beam(*[math.sqrt(beam.major * beam.minor)] * 2)
-            # The residual is in Jy per PSF; scaling it keeps faint emission's flux right at another beam.
-            scale = np.float32(beam.area(cell) / fitted[band].area(cell))
-            image = beams.restore(model.read(), beam, cell, threads) + scale * residual.read()
-            used[band] = beam
-            cards = {"BUNIT": BEAM_UNIT, **beam_cards(beam)}
+            cards: dict[str, Any] = {"BUNIT": BEAM_UNIT, **beam_cards(beam)}
+            if beam != fitted[band]:
+                residual = beams.smooth(residual, fitted[band], beam, cell, threads)
+                cards[NOISE_AREA] = beams.noise_area(fitted[band], beam), "[beams] of correlated noise"
+            image, used[band] = beams.restore(model, beam, cell, threads) + residual, beam
             write_plane(
-                stage(images.image_path(options.prefix, "image", band, count)), image, model.header, **cards
+                stage(images.image_path(options.prefix, "image", band, count)), image, header, **cards
             )
             if options.primary_beam:
-                image /= primary_beam(options.primary_beam, model, options.beam_cutoff)
+                pointing, frequency = store.observation.pointing, header["CRVAL3"]
+                power = beam_power(options.primary_beam, store.geometry, pointing, frequency)
+                image /= blank_below(power, options.beam_cutoff, options.primary_beam)
                 path = stage(images.image_path(options.prefix, "image-pb", band, count))
-                write_plane(path, image, model.header, **cards, PBMODEL=options.primary_beam)
+                write_plane(path, image, header, **cards, PBMODEL=options.primary_beam)
             name = "MFS" if band == images.MFS else f"band {band}"
             log.info(
                 "%s: beam %.4g x %.4g arcsec at %.1f deg",

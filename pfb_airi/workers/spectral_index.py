@@ -1,6 +1,7 @@
 """`spectral-index`: a power law through the band images, smoothed to one beam."""
 
 import logging
+import math
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from pfb_airi.products.run_images import Measured, measured_bands
 from pfb_airi.resources import available_threads, require_memory
 
 log = logging.getLogger(__name__)
-FITTED_PIXELS = 2**18  # at once
+FITTED_PIXELS = 2**18  # how many are fitted at once, which bounds the memory
 
 
 def _chosen(options: SpectralIndexOptions) -> list[Measured]:
@@ -37,13 +38,13 @@ def _chosen(options: SpectralIndexOptions) -> list[Measured]:
             f"{len(bands)}"
         )
     for band in bands:
-        band.plane.require_grid(bands[0].plane.geometry)
+        band.plane.require_grid(bands[0].plane)
     return bands
 
 
-def _smoothed(band: Measured, beam: Beam, threads: int) -> tuple[Array, float]:
+def _smoothed(band: Measured, beam: Beam, cell: float, threads: int) -> tuple[Array, float]:
     """The band in Jy/beam at the common beam, and its noise."""
-    cell, image = band.plane.geometry.cell, band.plane.read()
+    image = band.plane.read()
     blank, image = ~np.isfinite(image), np.nan_to_num(image, posinf=0, neginf=0)
     if band.noise is None or band.resolution is None:
         raise InputError(
@@ -58,7 +59,7 @@ def _smoothed(band: Measured, beam: Beam, threads: int) -> tuple[Array, float]:
             )
         noise = image = beams.smooth(image, band.resolution, beam, cell, threads)
     else:
-        # A model can be finer than the PSF. Its noise in Jy/beam is then taken to be the residual's.
+        # A model may be shown at a finer beam than the PSF. The residual's noise is then used as it is.
         image, noise = beams.restore(image, beam, cell, threads), np.nan_to_num(band.noise.read())
         noise = beams.smooth(noise, band.resolution, beam, cell, threads) if wider else noise
     image[blank] = np.nan
@@ -67,13 +68,13 @@ def _smoothed(band: Measured, beam: Beam, threads: int) -> tuple[Array, float]:
 
 def run(options: SpectralIndexOptions) -> dict[str, Any]:
     bands = _chosen(options)
-    geometry, threads = bands[0].plane.geometry, options.threads or available_threads()
-    require_memory(
-        (8 * len(bands) + 60) * geometry.pixels, "fitting these bands", "choose fewer with --use-bands"
-    )
-    widest = max((band.resolution.major for band in bands if band.resolution), default=geometry.cell)
+    first, threads = bands[0].plane, options.threads or available_threads()
+    cell, pixels = first.cell, math.prod(first.shape)
+    assert cell, "the bands' grids were compared on the sky"
+    require_memory((8 * len(bands) + 60) * pixels, "fitting these bands", "choose fewer with --use-bands")
+    widest = max((band.resolution.major for band in bands if band.resolution), default=cell)
     beam = options.beam or Beam(widest, widest)
-    planes, levels = zip(*(_smoothed(band, beam, threads) for band in bands), strict=True)
+    planes, levels = zip(*(_smoothed(band, beam, cell, threads) for band in bands), strict=True)
     weights = np.array(levels) ** -2
     mean = sum(
         np.nan_to_num(plane) * np.float32(weight / weights.sum())
@@ -88,14 +89,14 @@ def run(options: SpectralIndexOptions) -> dict[str, Any]:
         noise[row] /= power
 
     frequency = np.array([band.plane.frequency for band in bands])
-    maps = np.full((2, geometry.pixels), np.nan, np.float32)
+    maps = np.full((2, pixels), np.nan, np.float32)
     for start in range(0, len(bright), FITTED_PIXELS):
         part = slice(start, start + FITTED_PIXELS)
         fit = np.stack(fit_power_law(flux[:, part].astype(float), noise[:, part].astype(float), frequency))
         maps[:, bright[part]] = np.where(fit[1] <= options.max_error, fit, np.nan)
     maps[0] *= 1 if options.sign == "minus" else -1
 
-    header = bands[0].plane.header
+    header = first.derived_header(frequency.mean(), np.ptp(frequency) + abs(first.channel_step))
     law = f"S ~ nu^{'-' if options.sign == 'minus' else '+'}alpha"
     cards = {
         "BUNIT": "",
@@ -105,17 +106,11 @@ def run(options: SpectralIndexOptions) -> dict[str, Any]:
         "PBMODEL": options.primary_beam or "none",
         **beam_cards(beam),
     }
-    if header.get("CTYPE3") == "FREQ":
-        cards |= {
-            "CRPIX3": 1.0,
-            "CRVAL3": frequency.mean(),
-            "CDELT3": np.ptp(frequency) + abs(bands[0].plane.channel_step),
-        }
     with staged() as stage:
         for name, plane in zip(("alpha", "alpha-error"), maps, strict=True):
             write_plane(
                 stage(images.after(options.prefix, f"{name}.fits")),
-                plane.reshape(geometry.shape),
+                plane.reshape(first.shape),
                 header,
                 **cards,
             )
