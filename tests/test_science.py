@@ -2,6 +2,8 @@
 
 import json
 import re
+import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -23,17 +25,19 @@ from conftest import (
 )
 
 import pfb_airi
+from pfb_airi.core import Direction, Geometry
 from pfb_airi.errors import InputError
 from pfb_airi.io.fits import Plane
+from pfb_airi.io.stores import Observation
 from pfb_airi.priors.shelf import open_shelf
-from pfb_airi.products.primary_beam import primary_beam
+from pfb_airi.products.primary_beam import beam_power, check_pointings, primary_beam
 
 ALPHAS, FREQUENCIES = (0.7, 1.5), 0.85e9 + 1e8 * np.arange(4)
 FLUXES = [flux * (FREQUENCIES / 1e9) ** -alpha for (_, _, flux), alpha in zip(SOURCES, ALPHAS, strict=True)]
 
 
 @pytest.fixture(scope="module")
-def run(tmp_path_factory):
+def imaged(tmp_path_factory):
     imager, window = (
         Imager(tmp_path_factory.mktemp("science")),
         observe(sources=[], start=0.85e9, step=1e8, noise=0.03),
@@ -45,6 +49,14 @@ def run(tmp_path_factory):
     imager.set = imager.ms(window, sky=Sky(name="<script>alert(1)</script>"))
     imager.prefix = imager.image(imager.set, bands=4)
     return imager
+
+
+@pytest.fixture
+def run(imaged, tmp_path):
+    """A copy of the images for each test, since the commands write beside them."""
+    folder = tmp_path / "run"
+    shutil.copytree(imaged.folder, folder, ignore=shutil.ignore_patterns("*.ms"))
+    return SimpleNamespace(prefix=folder / imaged.prefix.name, set=imaged.set)
 
 
 def indices(prefix):
@@ -144,8 +156,8 @@ def test_flux_exclusions_names_and_refusals(run, tmp_path):
     for text, cause in (
         ('fk5\ncircle(300,-50,30")', "off the image"),
         ('fk5\ncircle(120,50,30")', "off the image"),
-        ("hello", "0 regions"),
-        ("image\ncircle(9,9,3)\npanda(9,9,0,360,4,1,5,1)", "1 could be read"),
+        ("# hello", "0 regions"),
+        ("image\ncircle(9,9,3)\npie(9,9,0,360)", "line 3.*'pie'"),
     ):
         regions.write_text(text)
         with pytest.raises(InputError, match=cause):
@@ -162,7 +174,41 @@ def test_analytic_beams_have_their_widths_at_one_gigahertz(run, model, arcmin):
     ) and np.isnan(power[0, 0])
 
 
-def test_a_fits_beam_corrects_images_fluxes_and_indices(run, tmp_path):
+def test_the_vla_beam_at_p_band_is_centred_on_the_pointing():
+    cell, centre = np.radians(50 / 0.35 / 60 / 20), Direction(1.0, 1.2)
+    pointing = Direction(1.0, 1.2 + np.arcsin(5 * cell))
+    power = beam_power("vla", Geometry(48, 64, cell, centre), pointing, 0.35e9)
+    assert [power[37, 24], power[27, 24], power[47, 24], power[37, 34]] == pytest.approx(
+        [1, 0.5, 0.5, 0.5], abs=0.002
+    )
+
+
+@pytest.mark.parametrize("keys", [("OBSRA", "OBSDEC"), ("PCRA", "PCDEC")])
+def test_the_pointing_comes_from_the_header(run, keys):
+    cards = header(run.prefix, "MFS-image")
+    cards.update(CRVAL3=1e3, CUNIT3="MHz", CDELT1=-0.035, CDELT2=0.035, OBSRA=0.0, OBSDEC=0.0)
+    assert primary_beam("vla", Plane(run.prefix, cards), 0.1)[32, 32] == pytest.approx(1)
+    cards.update(dict(zip(keys, map(float, WCS(cards).celestial.pixel_to_world_values(20, 40)), strict=True)))
+    power = primary_beam("vla", Plane(run.prefix, cards), 0.1)
+    assert [power[40, 20], power[40, 30]] == pytest.approx([1, 0.5], abs=0.002)
+
+
+def test_several_pointings_are_not_corrected_with_one_beam(imager):
+    sets = [imager.ms(observe(), sky=Sky([(5.3, -0.9 + shift)])) for shift in (0, 1e-3)]
+    prefix = imager.image(sets, bands=2, algorithm="usara", max_iterations=8)
+    (regions := imager.folder / "a.reg").write_text("circle(41,23,5)")
+    for command, options in (
+        (pfb_airi.restore, {"grid": f"{prefix}.grid"}),
+        (pfb_airi.flux, {"regions": regions}),
+        (pfb_airi.spectral_index, {}),
+    ):
+        with pytest.raises(InputError, match="2 different pointings"):
+            command(prefix=prefix, primary_beam="vla", **options)
+    check_pointings(None, Observation(Direction(0, 0), Direction(0, 0), pointings=2))
+
+
+@pytest.mark.parametrize("turned", [False, True])
+def test_a_fits_beam_corrects_images_fluxes_and_indices(run, tmp_path, turned):
     cards = header(run.prefix, "0000-image")
     cards.update(CRPIX1=21, CRPIX2=21, CDELT1=-2 * 8 / 3600, CDELT2=2 * 8 / 3600, CDELT3=1e8)
     north, west = np.mgrid[-20:20, -20:20] * 2 * CELL
@@ -170,9 +216,11 @@ def test_a_fits_beam_corrects_images_fluxes_and_indices(run, tmp_path):
     def power(radius, frequency):
         return np.exp(-((radius * frequency / 1e9 / (200 * ARCSEC)) ** 2))
 
-    fits.writeto(
-        beam := tmp_path / "beam.fits", power(np.hypot(north, west), FREQUENCIES[:, None, None])[None], cards
-    )
+    cube = power(np.hypot(north, west), FREQUENCIES[:, None, None])[None]
+    if turned:  # descending megahertz, with Stokes Q before I
+        cube = np.concatenate([0 * cube, cube[:, ::-1]])
+        cards.update(CUNIT3="MHz", CRVAL3=FREQUENCIES[-1] / 1e6, CDELT3=-100.0, CRVAL4=2.0, CDELT4=-1.0)
+    fits.writeto(beam := tmp_path / "beam.fits", cube, cards)
     at_source = power(np.hypot(8, 10) * CELL, FREQUENCIES)
     pfb_airi.restore(grid=f"{run.prefix}.grid", prefix=run.prefix, primary_beam=beam)
     corrected = read(run.prefix, "0003-image-pb")

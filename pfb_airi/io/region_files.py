@@ -1,105 +1,89 @@
 """DS9 and CRTF region files, as masks on an image."""
 
-import re
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from regions import Regions, SkyRegion
 
 from pfb_airi.core import Array
 from pfb_airi.errors import InputError
+from pfb_airi.io import crtf, ds9
 from pfb_airi.io.fits import Plane
+from pfb_airi.io.region_shapes import ON_EDGE, Canvas, Shape
 
-_MARKERS = ("Point", "Line", "Text")  # which have no area
-_DS9_SHAPE = re.compile(r"(?:^|;)\s*[-+]?(circle|ellipse|box|polygon|annulus|e?panda|bpanda)[\s(]", re.M)
-_CRTF_SHAPE = re.compile(r"^\s*[-+]?\s*(circle|ellipse|box|centerbox|rotbox|poly|annulus)\s*\[", re.M)
+LARGEST = 25  # times the image's area; a larger region is taken for a mistake in its units
 
 
 @dataclass(frozen=True)
 class Aperture:
+    """The pixels of one region, or of one of its rings or sectors."""
+
     name: str
-    window: tuple[slice, slice]
-    mask: Array  # within the window
+    part: int  # from 1
+    cutout: tuple[slice, slice]
+    mask: Array  # within the cutout
     clipped: bool  # by the image's edge
 
 
-def _tidy_crtf(text: str) -> str:
-    """CASA and CARTA write keys for spectra and looks that `regions` refuses; only three matter here."""
-    lines = ["#CRTFv0"]
-    for line in text.splitlines():
-        line = line.strip()
-        kept = [
-            found[0] for found in re.finditer(r"""\bcoord\s*=\s*\w+|\blabel\s*=\s*("[^"]*"|'[^']*')""", line)
-        ]
-        if shape := _CRTF_SHAPE.match(line):
-            end = re.search(r"\]\s*,?\s*(?:\w+\s*=|#|$)", line)
-            sign = "-" if line.startswith("-") else ""
-            lines.append(
-                sign
-                + shape[1]
-                + line[shape.end() - 1 : end.start() + 1 if end else None]
-                + " "
-                + ", ".join(kept)
-            )
-        elif line.startswith("global") and kept:
-            lines.append("global " + ", ".join(kept))
-    return "\n".join(lines)
-
-
-def read_regions(path: Path) -> list[Any]:
-    text = path.read_text(encoding="utf-8-sig", errors="replace")
-    text = "\n".join(line.strip() for line in text.splitlines())
-    crtf = bool(_CRTF_SHAPE.search(text))
-    # DS9 calls pixel coordinates physical when an image has no others.
-    text = _tidy_crtf(text) if crtf else re.sub(r"(?m)^physical\b", "image", text)
-    with warnings.catch_warnings(record=True, action="always") as complaints:
+def _read(path: Path, image: Plane) -> crtf.Reader | ds9.Reader:
+    text, canvas = path.read_text(encoding="utf-8-sig", errors="replace"), Canvas(image.wcs)
+    physical = image.header.get("LTM1_1", 1), np.array([image.header.get(f"LTV{n}", 0) for n in (1, 2)])
+    reader = crtf.Reader(canvas) if crtf.SIGNATURE.search(text) else ds9.Reader(canvas, physical)
+    for number, line in enumerate(text.split("\n"), 1):
         try:
-            found = Regions.parse(text, format="crtf" if crtf else "ds9")
-        except Exception as error:  # its parsers raise many kinds
+            reader.read(line.strip())
+        except ValueError as error:
+            kind = "CRTF" if isinstance(reader, crtf.Reader) else "DS9"
             raise InputError(
-                f"cannot read {path} as a {'CRTF' if crtf else 'DS9'} region file: {error}"
+                f"cannot read {path}, line {number}, as a {kind} region in UTF-8 text: {error}"
             ) from error
-    areas = [region for region in found if not type(region).__name__.startswith(_MARKERS)]
-    written = len((_CRTF_SHAPE if crtf else _DS9_SHAPE).findall(re.sub(r"#.*", "", text.lower())))
-    if len(areas) < written or not areas:
-        reason = f": {complaints[0].message}" if complaints else ""
-        raise InputError(
-            f"{path} has {written} regions with an area, of which {len(areas)} could be read{reason}"
-        )
-    if not any(region.meta.get("include", True) for region in areas):
+    if not reader.regions:
+        raise InputError(f"{path} has 0 regions with an area")
+    if not any(region.included for region in reader.regions):
         raise InputError(f"{path} has only excluded regions")
-    return areas
+    return reader
 
 
-def apertures(regions: list[Any], image: Plane) -> list[Aperture]:
-    """The pixels whose centres are in each included region, and in no excluded one."""
-    wcs = image.wcs
-    shape = image.header["NAXIS2"], image.header["NAXIS1"]
-    included, excluded = [], np.zeros(shape, bool)
-    for number, region in enumerate(regions, 1):
-        name = str(region.meta.get("text") or region.meta.get("label") or f"region {number}")
-        wanted, region = region.meta.get("include", True), region.copy()
-        region.meta["include"] = True
-        try:
-            pixels = region.to_pixel(wcs) if isinstance(region, SkyRegion) else region
-            box = pixels.bounding_box
-            window, inner = box.get_overlap_slices(shape)
-        except (ValueError, OverflowError):  # it is on the far side of the sky
-            window = None
-        if window is not None and np.prod(box.shape, dtype=float) > 25 * excluded.size:
-            raise InputError(f"{name} is many times larger than {image.path.name}: check its units")
-        mask = None if window is None else pixels.to_mask("center").data[inner] > 0
-        if not wanted:
-            if mask is not None:
-                excluded[window] |= mask
-        elif mask is None or not mask.any():
-            raise InputError(f"{name} is off the image {image.path.name}, or covers no pixel's centre")
-        else:
-            included.append(Aperture(name, window, mask, mask.shape != box.shape))
-    return [
-        Aperture(item.name, item.window, item.mask & ~excluded[item.window], item.clipped)
-        for item in included
-    ]
+def _aperture(name: str, part: int, shape: Shape, holes: list[Shape], image: Plane) -> Aperture | None:
+    """None if the shape holds no pixel of the image."""
+    first, last = np.ceil(shape.low - ON_EDGE), np.floor(shape.high + ON_EDGE)
+    low, high = np.maximum(first, 0), np.minimum(last, np.array(image.shape[::-1]) - 1)
+    if not (low <= high).all():
+        return None
+    if np.prod(last - first) > LARGEST * np.prod(image.shape):
+        raise InputError(f"{name} is many times larger than {image.path.name}: check its units")
+    cutout = slice(int(low[1]), int(high[1]) + 1), slice(int(low[0]), int(high[0]) + 1)
+    y, x = np.ogrid[cutout]
+    if not (mask := shape.holds(x, y)).any():
+        return None
+    # The region is cut by the edge if it holds any pixel of the frame just outside the cutout.
+    around_y, around_x = np.ogrid[low[1] - 1 : high[1] + 2, low[0] - 1 : high[0] + 2]
+    clipped = shape.holds(around_x, around_y[[0, -1]]).any() or shape.holds(around_x[:, [0, -1]], y).any()
+    for hole in holes:
+        if (hole.low <= high + ON_EDGE).all() and (hole.high >= low - ON_EDGE).all():
+            mask &= ~hole.holds(x, y)
+    return Aperture(name, part, cutout, mask, bool(clipped))
+
+
+def apertures(path: Path, image: Plane) -> list[Aperture]:
+    """The pixels whose centres are in each included region of a file, and in no excluded one.
+
+    Pixel numbers in the file count along the axes of `image`, so that should be `Plane.as_stored()`.
+    """
+    reader, found, number = _read(path, image), list[Aperture](), 0
+    excluded = [(index, region) for index, region in enumerate(reader.regions) if not region.included]
+    for index, region in enumerate(reader.regions):
+        holes = [
+            shape for at, hole in excluded if at > index or reader.excludes_from_later for shape in hole.parts
+        ]
+        names = [region.label or f"region {number + part}" for part in range(1, len(region.parts) + 1)]
+        number += len(names)
+        if region.included:
+            parts = enumerate(zip(names, region.parts, strict=True), 1)
+            laid = [_aperture(name, part, shape, holes, image) for part, (name, shape) in parts]
+            if not any(laid):
+                raise InputError(
+                    f"{names[0]} is off the image {image.path.name}, or covers no pixel's centre"
+                )
+            found += filter(None, laid)
+    return found

@@ -14,7 +14,8 @@ from pfb_airi.options.imaging import AiriOptions, PrimaryBeam
 class Measuring(PrimaryBeam):
     source: str = option(
         "str",
-        "Images to read; auto takes our models, and the restored images of other imagers.",
+        "Images to read. With auto, our own runs are measured on the model, to which flux adds the "
+        "residual's flux, and other imagers' runs on the restored image.",
         "auto",
         choices=("auto", "model", "image"),
     )
