@@ -3,16 +3,16 @@
 import io
 import json
 import logging
-import signal
 import sys
 from typing import Any
 
 import click
 
 from pfb_airi.commands import COMMANDS, FIGURES_LINE, Command
-from pfb_airi.errors import InterruptError, PfbAiriError
+from pfb_airi.errors import PfbAiriError
 from pfb_airi.options.declare import Option, declared, flag
 from pfb_airi.resources import reuse_freed_memory
+from pfb_airi.signals import prompt_termination
 from pfb_airi.version import VERSION
 
 log = logging.getLogger("pfb_airi")
@@ -34,22 +34,19 @@ def _parameter(name: str, option: Option) -> click.Option:
     return click.Option([flag(name), name], **settings)
 
 
-def _terminate(*_: Any) -> None:
-    raise InterruptError("stopped by a signal")
-
-
 def _command(command: Command) -> click.Command:
     def invoke(**given: Any) -> None:
         handler = logging.StreamHandler()
         handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
         log.handlers, log.propagate = [handler], False
         log.setLevel(logging.INFO)
-        signal.signal(signal.SIGTERM, _terminate)  # so that unfinished outputs are cleared away
         reuse_freed_memory()
         if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(errors="backslashreplace")  # users' names, on an ASCII terminal
+            # The name of a file or a region may have letters that the terminal cannot show.
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
-            result = command.run(given)
+            with prompt_termination():
+                result = command.run(given)
         except PfbAiriError as error:
             click.echo(f"Error: {' '.join(str(error).splitlines())}", err=True)
             sys.exit(error.exit_code)
@@ -73,5 +70,6 @@ def _command(command: Command) -> click.Command:
 def main() -> None:
     """AIRI and uSARA imaging for radio interferometers.
 
-    Exit codes: 0 success, 2 bad input, 3 divergence, 4 no memory or disk, 143 stopped by a signal.
+    Exit codes: 0 success, 2 bad input, 3 divergence, 4 no memory or disk, or a lost dask cluster,
+    143 stopped by a signal.
     """

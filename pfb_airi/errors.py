@@ -18,7 +18,7 @@ class DivergenceError(PfbAiriError):
 
 
 class ResourceError(PfbAiriError):
-    """The job does not fit in memory or on the disk."""
+    """The job does not fit in memory or on the disk, or its dask cluster was lost."""
 
     exit_code = 4
 

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import read
+from conftest import PROGRAM, read
 from distributed import Client
 
+from pfb_airi import remote
 from pfb_airi.cluster import connect
 
 DASK = str(Path(sys.executable).with_name("dask"))
@@ -67,6 +68,23 @@ def test_results_survive_the_death_of_a_worker(imager, clean_ms, cluster, bands,
         shared = running.result(200)
     for kind in ("dirty", "model", "residual"):
         np.testing.assert_allclose(read(shared, tag + kind), read(serial, tag + kind), atol=1e-4)
+
+
+def test_sigterm_saves_the_checkpoints_of_workers_and_the_run_resumes(imager, clean_ms, cluster):
+    address, client, _ = cluster
+    options = {"bands": 2, "algorithm": "usara", "tolerance": 0, "max_iterations": 600}
+    whole, prefix = imager.image(clean_ms, weight="natural", **options), imager.grid(clean_ms, {"bands": 2})
+    words = [PROGRAM, "usara", "--grid", f"{prefix}.grid", "--prefix", prefix, "--threads", "1"]
+    words += ["--tolerance", "0", "--max-iterations", "600", "--scheduler", address]
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as process:
+        while not any(client.run(lambda: any(t.has_work_to_save for t in list(remote._running))).values()):
+            assert process.poll() is None, process.stderr.read()
+            time.sleep(0.002)
+        process.terminate()
+        assert "Traceback" not in process.communicate(timeout=120)[1] and process.returncode == 143
+    assert list(imager.folder.glob("*checkpoint*")) and not list(imager.folder.glob(".*partial"))
+    subprocess.run(words, check=True, capture_output=True, timeout=300)
+    np.testing.assert_allclose(read(prefix, "MFS-model"), read(whole, "MFS-model"), atol=1e-6)
 
 
 def test_local_workers_run_airi(imager, clean_ms):

@@ -1,4 +1,4 @@
-"""Unfinished work on disk: tensors and JSON in one safetensors file, tied to what it was made from."""
+"""Checkpoints: unfinished work in a safetensors file, from which the same command can resume."""
 
 import json
 import logging
@@ -11,28 +11,39 @@ from torch import Tensor
 
 from pfb_airi.errors import InputError, ResourceError
 from pfb_airi.io.atomic import staged
+from pfb_airi.remote import current_task
 
 log = logging.getLogger(__name__)
 FORMAT, FORMAT_VERSION = "pfb-airi checkpoint", "1"
 
 
+def _require_live_run() -> None:
+    """A dask worker must not write once its run has ended, because another run may now own the prefix."""
+    if task := current_task.get():
+        task.prepare_to_write()
+
+
 def save(path: Path, key: str, tensors: dict[str, Tensor], values: dict[str, Any]) -> None:
+    """Write a checkpoint. `key` identifies the inputs and options, and `values` must suit JSON."""
     metadata = {"format": FORMAT, "format_version": FORMAT_VERSION, "key": key, "values": json.dumps(values)}
     plain, seen = {}, set()
     for name, tensor in tensors.items():
         tensor = tensor.detach().cpu().contiguous()
         storage = tensor.untyped_storage().data_ptr()
-        plain[name] = tensor.clone() if storage in seen else tensor  # the format has no shared memory
+        # safetensors refuses two tensors that share their memory.
+        plain[name] = tensor.clone() if storage in seen else tensor
         seen.add(storage)
+    _require_live_run()
     with staged() as stage:
         try:
             save_file(plain, stage(path), metadata)
         except SafetensorError as error:
             raise ResourceError(f"cannot write {path}; is the disk full? {error}") from error
+        _require_live_run()  # writing takes time, and the file gets its real name only now
 
 
 def load(path: Path, key: str, device: str) -> tuple[dict[str, Tensor], dict[str, Any]] | None:
-    """None if there is no checkpoint of this very job."""
+    """The tensors and values that were saved under `key`, or None if there is no such checkpoint."""
     if not path.exists():
         return None
     try:
