@@ -1,10 +1,10 @@
 # CPU:   docker build -t pfb-airi .
 # CUDA:  docker build -t pfb-airi:cuda --build-arg TORCH_INDEX=https://download.pytorch.org/whl/cu130 .
-# The CUDA wheels carry their own libraries, so both variants have the same base.
+# Torch's CUDA build brings its own CUDA libraries, so both images start from plain Debian.
 ARG BASE=debian:bookworm-slim
 FROM ${BASE}
 
-# Empty takes torch from wherever pip is set to look.
+# Where torch comes from. Set it to nothing to use pip's usual index.
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 
 RUN apt-get update \
@@ -12,7 +12,9 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/*
 
 COPY constraints.txt /tmp/source/
+# Debian's pip is too old to accept the packages on PyTorch's index, so it is upgraded first.
 RUN python3 -m venv /opt/pfb-airi \
+    && /opt/pfb-airi/bin/pip install --no-cache-dir --upgrade pip \
     && /opt/pfb-airi/bin/pip install --no-cache-dir -c /tmp/source/constraints.txt \
         ${TORCH_INDEX:+--index-url ${TORCH_INDEX}} torch
 

@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+OLDEST ?= build/oldest
 
-.PHONY: demo test install generate shelf
+.PHONY: demo test test-oldest install generate shelf
 
 demo: install
 	$(BIN)/python examples/demo.py demo
@@ -19,6 +20,16 @@ install: $(VENV)/installed
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet -c constraints.txt -e ".[test]"
+	touch $@
+
+# The tests again, with every dependency at exactly its lower bound in pyproject.toml.
+test-oldest: $(OLDEST)/installed
+	$(OLDEST)/bin/pytest $(TESTS)
+
+$(OLDEST)/installed: pyproject.toml tests/lower_bounds.py
+	$(PYTHON) -m venv $(OLDEST)
+	$(OLDEST)/bin/python tests/lower_bounds.py > $(OLDEST)/lower-bounds.txt
+	$(OLDEST)/bin/pip install --no-compile -c $(OLDEST)/lower-bounds.txt -e ".[test]"
 	touch $@
 
 # The cabs and docs/options.md, from the declarations in pfb_airi/options.
