@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 log = logging.getLogger(__name__)
-LOG_INTERVAL = 10.0  # seconds
+LOG_INTERVAL = 10.0  # seconds between the log lines
 
 
 @contextmanager
 def progress(title: str, total: int | None, unit: str) -> Iterator[Callable[[int, str], None]]:
-    """Yields `report(done, note)`."""
+    """Yields `report(done, note)`, to be called with the count of `unit` done so far and a short remark."""
     if sys.stderr.isatty() and log.isEnabledFor(logging.INFO):
         from tqdm.contrib.logging import tqdm_logging_redirect
 

@@ -8,7 +8,7 @@ from pfb_airi.errors import InputError
 
 
 def choose_devices(text: str) -> list[torch.device]:
-    """The first holds the image; facets are spread over all."""
+    """The devices that --device names. The first holds the image, and all share the denoiser's facets."""
     if text == "auto":
         return [torch.device("cuda" if torch.cuda.is_available() else "cpu")]
     devices = []
@@ -26,6 +26,7 @@ def has_bfloat16(device: torch.device) -> bool:
     """Whether bfloat16 is native. Where it is emulated, it is several times slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
+    # Users can forbid oneDNN, which runs torch's convolutions, to use the processor's newer instructions.
     cap = os.environ.get("ONEDNN_MAX_CPU_ISA", os.environ.get("DNNL_MAX_CPU_ISA", "DEFAULT")).upper()
     allowed = cap in ("DEFAULT", "ALL") or any(name in cap for name in ("BF16", "FP16", "AMX", "AVX10"))
     return device.type == "cpu" and allowed and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
@@ -33,4 +34,5 @@ def has_bfloat16(device: torch.device) -> bool:
 
 def prepare_torch(threads: int) -> None:
     torch.set_num_threads(threads)
-    torch.backends.cudnn.allow_tf32 = False  # ten bits would not hold an image's dynamic range
+    # By default a GPU rounds convolutions to ten bits, which is too few for an image's dynamic range.
+    torch.backends.cudnn.allow_tf32 = False
