@@ -2,14 +2,18 @@
 
 import errno
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
 from pfb_airi.errors import InputError, ResourceError
 from pfb_airi.options import imaging, making, predicting, reading, science
-from pfb_airi.options.declare import build, declared
+from pfb_airi.options.declare import build, declared, paths
+from pfb_airi.resources import is_out_of_memory
+
+STORES = ("vis", "grid")  # the options that name one
 
 
 @dataclass(frozen=True)
@@ -25,17 +29,44 @@ class Command:
     def identifier(self) -> str:
         return self.name.replace("-", "_")
 
+    @contextmanager
+    def _claimed(self, options: Any) -> Iterator[None]:
+        """Lock what the command writes and reads, and keep its inputs from being replaced."""
+        from pfb_airi.io.claims import Claim, claiming  # it loads astropy, which --help does without
+
+        outputs, inputs = paths(options, "output"), paths(options, "file", "ms", "directory")
+        claim = Claim(
+            prefix=getattr(options, "prefix", None) if self.images or self.files else None,
+            overwrite=getattr(options, "overwrite", False),
+            inputs=[path for _, path in inputs],
+            starting_model=getattr(options, "initial_model", None),
+            stores=[path for name, path in outputs if name in STORES],
+        )
+        with claiming(claim):
+            for _, path in outputs:
+                claim.hold(path, writing=True)
+            if claim.prefix:
+                claim.hold(claim.prefix, writing=bool(self.images))
+            for _, path in (*paths(options, "prefix"), *(item for item in inputs if item[0] in STORES)):
+                claim.hold(path, writing=False)
+            yield
+
     def run(self, given: dict[str, Any]) -> dict[str, Any]:
         options: Any = build(self.options, given)
         try:
-            return import_module(f"pfb_airi.workers.{self.identifier}").run(options)
-        except MemoryError as error:
-            raise ResourceError("out of memory: use fewer pixels or workers, or a larger machine") from error
+            with self._claimed(options):
+                return import_module(f"pfb_airi.workers.{self.identifier}").run(options)
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
                 raise ResourceError(f"the disk is full, so nothing was written: {error}") from error
             if error.filename:
                 raise InputError(f"cannot use {error.filename}: {error.strerror}") from error
+            raise
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise ResourceError(
+                    "out of memory: use fewer pixels or workers, or a larger machine"
+                ) from error
             raise
 
     def function(self) -> Callable[..., dict[str, Any]]:

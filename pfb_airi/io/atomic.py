@@ -6,14 +6,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from pfb_airi.errors import InputError
+from pfb_airi.io.claims import current_claim
+from pfb_airi.io.names import partial_name
 
 Stage = Callable[[Path], Path]
-
-
-def partial_name(path: Path) -> Path:
-    """Where `path` is written. The name is fixed, so a rerun replaces what a killed run left."""
-    return path.with_name(f".{path.name}.partial")
 
 
 @contextmanager
@@ -22,8 +18,7 @@ def staged() -> Iterator[Stage]:
     paths: list[Path] = []
 
     def stage(path: Path) -> Path:
-        if path.is_dir():
-            raise InputError(f"{path} is a folder, and will not be replaced: choose another name")
+        current_claim().reserve(path)
         path.parent.mkdir(parents=True, exist_ok=True)
         partial_name(path).write_bytes(b"")
         paths.append(path)
@@ -31,6 +26,8 @@ def staged() -> Iterator[Stage]:
 
     try:
         yield stage
+        for path in paths:  # another program may have written one of them meanwhile
+            current_claim().check_replaceable(path)
         for path in paths:
             partial_name(path).replace(path)
     finally:

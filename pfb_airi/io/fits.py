@@ -22,6 +22,7 @@ from astropy.io import fits
 from pfb_airi.core import Array, Beam, Direction, Geometry
 from pfb_airi.errors import InputError
 from pfb_airi.io import fits_units
+from pfb_airi.io.names import NAME_CARD, recorded_name
 from pfb_airi.io.stores import Observation
 from pfb_airi.version import VERSION
 
@@ -92,7 +93,8 @@ def beam_cards(beam: Beam) -> dict[str, float]:
 
 def write_plane(path: Path, image: Array, header: fits.Header, **cards: Any) -> None:
     header = header.copy(strip=True)
-    for key, value in (cards | {"ORIGIN": ORIGIN, "PFBAIRI": VERSION}).items():
+    cards |= {"ORIGIN": ORIGIN, "PFBAIRI": VERSION, NAME_CARD: recorded_name(path)}
+    for key, value in cards.items():
         header[key] = _ascii(value) if isinstance(value, str) else value
     unit = fits.PrimaryHDU(image.astype(">f4")[None, None], header)
     # Written by hand because astropy drops the error number that tells a full disk from other failures.

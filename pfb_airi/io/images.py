@@ -1,8 +1,7 @@
-"""The files of a run, named after its prefix as WSClean names them."""
+"""Writing the images of a run, and clearing away those of an earlier run that they outdate."""
 
-import glob
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,53 +9,24 @@ import numpy as np
 from astropy.io.fits import Header
 
 from pfb_airi.core import Array
-from pfb_airi.errors import InputError
 from pfb_airi.io.atomic import Stage, staged
-from pfb_airi.io.fits import Plane, make_header, write_plane
+from pfb_airi.io.claims import current_claim
+from pfb_airi.io.finding import find_bands, find_combined, numbered_files  # noqa: F401
+from pfb_airi.io.fits import make_header, write_plane
+from pfb_airi.io.names import MFS, after, band_numbers, image_path
 from pfb_airi.io.stores import GridStore
 
-MFS = -1  # in place of a band's number
 
-
-def after(prefix: Path, ending: str) -> Path:
-    return prefix.with_name(f"{prefix.name}-{ending}")
-
-
-def image_path(prefix: Path, kind: str, band: int, bands: int) -> Path:
-    tag = "" if bands == 1 else "MFS-" if band == MFS else f"{band:04d}-"
-    return after(prefix, f"{tag}{kind}.fits")
-
-
-def _numbered(prefix: Path, kind: str) -> list[Path]:
-    return sorted(prefix.parent.glob(f"{glob.escape(prefix.name)}-[0-9][0-9][0-9][0-9]-{kind}.fits"))
-
-
-def find_bands(prefix: Path, kind: str, required: bool = True) -> list[Plane]:
-    """A run's images of one kind, band by band."""
-    numbered, single = _numbered(prefix, kind), image_path(prefix, kind, 0, 1)
-    if numbered and single.exists():
-        raise InputError(
-            f"both {single.name} and {numbered[0].name} exist, from different runs: move one away"
-        )
-    planes = [Plane.open(path) for path in numbered or [single] if path.exists()]
-    if required and not planes:
-        raise InputError(f"found neither {single} nor {image_path(prefix, kind, 0, 2).name}")
-    count = max([len(planes), *(plane.header.get("NBANDS", 0) for plane in planes)])
-    for band in range(count if numbered else 0):
-        if (path := image_path(prefix, kind, band, 2)) not in numbered:
-            raise InputError(f"{path} is missing")
-    return planes
-
-
-def find_combined(prefix: Path, kind: str) -> Plane | None:
-    """The MFS image, or the only band's."""
-    paths = [image_path(prefix, kind, MFS, count) for count in (2, 1)]
-    return next((Plane.open(path) for path in paths if path.exists()), None)
+def check_writable(prefix: Path, kinds: Iterable[str], bands: int, *endings: str) -> None:
+    """Refuse now, and not after hours of work, if these images or other files may not be replaced."""
+    paths = [image_path(prefix, kind, band, bands) for kind in kinds for band in band_numbers(bands)]
+    for path in [*paths, *(after(prefix, ending) for ending in endings)]:
+        current_claim().check_replaceable(path)
 
 
 @contextmanager
 def replacing(prefix: Path, kinds: Iterable[str]) -> Iterator[Stage]:
-    """Stage a run's new files, then remove our own older images of `kinds` that they did not replace."""
+    """Stage a run's new files, then remove the prefix's older images of `kinds` that they did not replace."""
     written = set()
     with staged() as stage:
 
@@ -66,10 +36,10 @@ def replacing(prefix: Path, kinds: Iterable[str]) -> Iterator[Stage]:
 
         yield record
     for kind in kinds:
-        for path in {*_numbered(prefix, kind), *(image_path(prefix, kind, MFS, n) for n in (1, 2))} - written:
-            with suppress(InputError):
-                if path.exists() and Plane.open(path).ours:
-                    path.unlink()
+        numbered = reversed(numbered_files(prefix, kind).values())  # band 0 vouches for the others
+        for path in (*(image_path(prefix, kind, MFS, count) for count in (1, 2)), *numbered):
+            if path not in written:
+                current_claim().remove_stale(path)
 
 
 def band_header(store: GridStore, band: int) -> Header:

@@ -25,5 +25,14 @@ class Distributed(Threads):
 
 
 @dataclass(frozen=True)
-class Prefix:
+class Overwrite:
+    overwrite: bool = option(
+        "bool",
+        "Allow replacing files that this prefix did not make, such as WSClean's images.",
+        False,
+    )
+
+
+@dataclass(frozen=True)
+class Prefix(Overwrite):
     prefix: Path = option("prefix", "Start of the images' names, such as run/obs.", REQUIRED)

@@ -99,6 +99,16 @@ def build(options: type[T], given: dict[str, Any]) -> T:
     return options(**values)
 
 
+def paths(options: Any, *kinds: Kind) -> list[tuple[str, Path]]:
+    """The paths that were given to options of these kinds, each with its option's name."""
+    found = []
+    for name, declaration in declared(type(options)).items():
+        if declaration.kind in kinds or (declaration.may_be_file and "file" in kinds):
+            values = getattr(options, name) if declaration.many else [getattr(options, name)]
+            found += [(name, Path(value).expanduser()) for value in values if value]
+    return found
+
+
 def narrow(source: Any, options: type[T], **changes: Any) -> T:
     """The options of one step, out of those of a command that runs several."""
     return options(

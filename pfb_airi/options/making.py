@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pfb_airi.options import parsers
-from pfb_airi.options.common import Threads
+from pfb_airi.options.common import Overwrite, Threads
 from pfb_airi.options.declare import REQUIRED, option
 from pfb_airi.options.parsers import between, non_negative, positive
 
 
 @dataclass(frozen=True)
-class SimulateOptions(Threads):
+class SimulateOptions(Threads, Overwrite):
     ms: Path = option("output", "Measurement Set to write.", REQUIRED)
     prefix: Path | None = option(
         "prefix", "The true sky goes to PREFIX-truth.fits. Default: the set's name without .ms."
@@ -67,20 +67,20 @@ class SimulateOptions(Threads):
 
 
 @dataclass(frozen=True)
-class TrainOptions(Threads):
+class TrainOptions(Threads, Overwrite):
     output: Path = option(
         "output", "Denoiser to write, NAME.safetensors; its report goes to NAME.json.", REQUIRED
     )
-    architecture: str = option(
+    architecture: str | None = option(
         "str",
-        "compact is trained inside the solver; dncnn is the published network, trained on white noise.",
-        "compact",
+        "compact, the default, is trained inside the solver; dncnn is the published network, trained on "
+        "white noise.",
         choices=("compact", "dncnn"),
     )
     width: int | None = option(
         "int", "Channels of the network. Default: 32 for compact, 64 for dncnn.", parse=between(2, 512)
     )
-    depth: int = option("int", "Layers of a DnCNN.", 20, parse=between(2, 64))
+    depth: int | None = option("int", "Layers of a DnCNN. Default: 20.", parse=between(2, 64))
     noise_level: float = option(
         "float", "Noise level sigma_s, for images of peak 1.", 1e-6, parse=between(1e-8, 0.5)
     )

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pfb_airi.core import Beam
 from pfb_airi.options import parsers
-from pfb_airi.options.common import NUMBERS, Prefix, Threads
+from pfb_airi.options.common import NUMBERS, Overwrite, Prefix, Threads
 from pfb_airi.options.declare import REQUIRED, option
 from pfb_airi.options.imaging import AiriOptions, PrimaryBeam
 
@@ -47,7 +47,7 @@ class SpectralIndexOptions(Threads, Measuring, Prefix):
 
 
 @dataclass(frozen=True)
-class FluxOptions(Measuring):
+class FluxOptions(Overwrite, Measuring):
     regions: Path = option("file", "DS9 or CRTF region file.", REQUIRED)
     prefix: Path | None = option("prefix", "Prefix of the images to measure.")
     image: list[Path] = option("file", "FITS image to measure instead; repeat for several.", many=True)
@@ -67,7 +67,7 @@ class UncertaintyOptions(AiriOptions):
 
 
 @dataclass(frozen=True)
-class ReportOptions:
+class ReportOptions(Overwrite):
     prefix: list[Path] = option(
         "prefix", "Prefix of a run, ours or WSClean's; repeat to compare.", REQUIRED, many=True
     )

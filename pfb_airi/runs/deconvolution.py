@@ -39,6 +39,7 @@ PRIOR = "prior."  # starts the names of its tensors in a checkpoint
 PIXELS_PER_THREAD = 2**15  # with fewer, threads only wait for each other
 _INERT = (
     "prefix",
+    "overwrite",
     "grid",
     "threads",
     "workers",
@@ -110,7 +111,7 @@ def _prior(job: Job, index: int, dirty: Array, chosen: list[torch.device]) -> Pr
     return LearnedPrior(job.members, peak, coverage, hardware, options.plain)
 
 
-def _key(job: Job, *inputs: Array | None) -> str:
+def run_key(job: Job, *inputs: Array | None) -> str:
     """Changes with anything that changes the result."""
     settings = {name: value for name, value in vars(job.options).items() if name not in _INERT}
     members = [(member.noise_level, member.checksum) for member in job.members]
@@ -162,7 +163,7 @@ def solve_band(job: Job, index: int, threads: int) -> Solution:
         )
         return product
 
-    path, key, title = checkpoint_path(options.prefix, index), _key(job, mask, start), f"band {index}"
+    path, key, title = checkpoint_path(options.prefix, index), run_key(job, mask, start), f"band {index}"
     saved = checkpoints.load(path, key, str(chosen[0]))
     if saved and "summary" in saved[1]:
         log.info("%s was finished by an earlier run", title)

@@ -21,7 +21,15 @@ from pfb_airi.options.imaging import Solving, UsaraOptions
 from pfb_airi.priors.shelf import Member
 from pfb_airi.products.psf_beams import psf_beams
 from pfb_airi.resources import require_memory
-from pfb_airi.runs.deconvolution import Job, Solution, checkpoint_path, read_mask, read_start, solve_band
+from pfb_airi.runs.deconvolution import (
+    Job,
+    Solution,
+    checkpoint_path,
+    read_mask,
+    read_start,
+    run_key,
+    solve_band,
+)
 from pfb_airi.version import VERSION
 
 log = logging.getLogger(__name__)
@@ -103,6 +111,10 @@ def _write_images(
 ) -> dict[str, Any]:
     beams, solved, bands = psf_beams(store), solutions(store, options, members), []
 
+    inputs = [read_mask(options.mask, store.geometry)]
+    inputs += [read_start(options.initial_model, store.geometry, len(store.bands), 0)]
+    run_id = run_key(Job(store, options, members), *inputs)[:16]
+
     def both(_: int) -> np.ndarray:
         bands.append((solution := next(solved)).summary)
         return np.stack([solution.model, solution.residual])
@@ -111,6 +123,7 @@ def _write_images(
         facts = _overall(bands if band == images.MFS else bands[-1:])
         cards = {
             "ALGORITH": algorithm,
+            "RUNID": (run_id, "fingerprint of the data and all settings"),
             "CONVERGD": (facts["converged"], "false: stopped at the iteration cap"),
             "NITER": facts["iterations"],
             "NOISELEV": (facts["noise_level"], "[Jy/pixel]"),
@@ -138,6 +151,7 @@ def solve(options: UsaraOptions, members: list[Member]) -> dict[str, Any]:
         GridStore.open(options.grid),
         "airi" if members else "usara",
     )
+    images.check_writable(options.prefix, ("model", "residual"), len(store.bands), "summary.json")
     with images.replacing(options.prefix, ("model", "residual", *DERIVED)) as stage:
         path = stage(images.after(options.prefix, "summary.json"))
         summary = {"format_version": SUMMARY_VERSION, "version": VERSION, "algorithm": algorithm}

@@ -70,6 +70,7 @@ def run(options: GridOptions) -> dict[str, Any]:
     started = time.perf_counter()
     vis = VisStore.open(options.vis)
     stores.check_replaceable(options.grid, stores.GRID)
+    images.check_writable(options.prefix, ("dirty", "psf"), len(vis.bands))
     geometry = choose_geometry(vis, options)
     needed = measurement.gridding_bytes(geometry, max(band.samples for band in vis.bands)) * (
         options.workers or 1

@@ -8,6 +8,7 @@ from pfb_airi.core import Geometry
 from pfb_airi.errors import InputError, PfbAiriError
 from pfb_airi.io import images, stores
 from pfb_airi.io.atomic import staged, write_json
+from pfb_airi.io.claims import current_claim
 from pfb_airi.operators.devices import choose_devices
 from pfb_airi.options import imaging
 from pfb_airi.options.declare import narrow, recorded
@@ -27,6 +28,12 @@ def run(options: imaging.ImageOptions) -> dict[str, Any]:
     # Whatever can be refused is, before the first step takes its time.
     if vis == gridded:
         raise InputError("--vis and --grid must differ")
+    claim = current_claim()
+    for path in (vis, gridded):
+        claim.hold(path, writing=True)
+        claim.stores.append(path)
+    kinds = ["dirty", "psf", "model", "residual", "image", *(["image-pb"] if options.primary_beam else [])]
+    images.check_writable(options.prefix, kinds, options.bands, "summary.json")
     members = open_shelf(options.denoiser) if options.algorithm == "airi" else []
     stores.check_replaceable(gridded, stores.GRID)
     check_choice(options.primary_beam)

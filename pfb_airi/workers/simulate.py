@@ -13,6 +13,7 @@ from pfb_airi.data.measurement import block_samples, gridding_bytes
 from pfb_airi.errors import InputError
 from pfb_airi.io import images, ms_create
 from pfb_airi.io.antennas import DEFAULT_DIAMETER, read_antennas
+from pfb_airi.io.claims import current_claim
 from pfb_airi.io.fits import MODEL_UNIT, Plane, make_header, write_plane
 from pfb_airi.io.ms_create import Antennas
 from pfb_airi.io.stores import Observation
@@ -73,6 +74,10 @@ def _gains(options: SimulateOptions, rng: np.random.Generator, antennas: int) ->
 
 def run(options: SimulateOptions) -> dict[str, Any]:
     ms_create.check_replaceable(options.ms)
+    prefix, claim = options.prefix or Path(str(options.ms).removesuffix(".ms")), current_claim()
+    claim.hold(prefix, writing=True)
+    claim.prefix = prefix
+    images.check_writable(prefix, ["truth"], options.bands)
     if abs(options.declination) > math.pi / 2:
         raise InputError("--declination must be between -90deg and 90deg")
     array_rng, sky_rng, rng = np.random.default_rng(options.seed).spawn(3)
@@ -104,7 +109,6 @@ def run(options: SimulateOptions) -> dict[str, Any]:
     gridder = Gridder(
         geometry, 1e-7 if options.noise < 1e-5 * sky.sum() else 1e-5, options.threads or available_threads()
     )
-    prefix = options.prefix or Path(str(options.ms).removesuffix(".ms"))
     step = max(1, block_samples(geometry) // (2 * len(first) * options.channels))
     with (
         images.replacing(prefix, ("truth",)) as stage,

@@ -11,6 +11,7 @@ import torch
 from pfb_airi.errors import InputError, InterruptError
 from pfb_airi.io import checkpoints
 from pfb_airi.io.atomic import staged, write_json
+from pfb_airi.io.claims import current_claim
 from pfb_airi.operators import devices
 from pfb_airi.options.making import TrainOptions
 from pfb_airi.priors.compact import CompactNetwork
@@ -34,17 +35,29 @@ def _network(options: TrainOptions) -> Trainable:
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(options.seed)
         return (
-            CompactNetwork(options.width or 32)
-            if options.architecture == "compact"
-            else DnCNN(options.width or 64, options.depth)
+            DnCNN(options.width or 64, options.depth or 20)
+            if options.architecture == "dncnn"
+            else CompactNetwork(options.width or 32)
         )
+
+
+def _check_shape(network: Trainable, options: TrainOptions) -> None:
+    """Refuse a shape that was asked for and that the network does not have, as when --initial sets it."""
+    depth = len(network.layers) if isinstance(network, DnCNN) else "fixed"
+    for name, own in (("architecture", network.architecture), ("width", network.width), ("depth", depth)):
+        if getattr(options, name) not in (None, own):
+            source = options.initial.name if options.initial else f"a {network.architecture} network"
+            raise InputError(f"--{name} {getattr(options, name)}: the {name} of {source} is {own}")
 
 
 def run(options: TrainOptions) -> dict[str, Any]:
     if options.output.suffix != ".safetensors":
         raise InputError(f"--output {options.output}: the name must end in .safetensors")
+    for output in (options.output, options.output.with_suffix(".json")):
+        current_claim().check_replaceable(output)
     devices.prepare_torch(options.threads or available_threads())
     device, network = devices.choose_devices(options.device)[0], _network(options)
+    _check_shape(network, options)
     rate, penalty = DEFAULTS[network.architecture]
     penalty = penalty if options.jacobian_weight is None else options.jacobian_weight
     recipe = Recipe(

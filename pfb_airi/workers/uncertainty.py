@@ -98,6 +98,7 @@ def run(options: UncertaintyOptions) -> dict[str, Any]:
         )
     if ensemble and len({member.checksum for member in ensemble}) < max(2, len(ensemble)):
         raise InputError("--ensemble needs two or more networks, all different")
+    images.check_writable(options.prefix, KINDS, len(store.bands), "uncertainty.json")
     bands: list[dict[str, Any]] = []
     checkpoints: list[Path] = []
 
