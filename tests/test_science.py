@@ -188,7 +188,11 @@ def test_the_pointing_comes_from_the_header(run, keys):
     cards = header(run.prefix, "MFS-image")
     cards.update(CRVAL3=1e3, CUNIT3="MHz", CDELT1=-0.035, CDELT2=0.035, OBSRA=0.0, OBSDEC=0.0)
     assert primary_beam("vla", Plane(run.prefix, cards), 0.1)[32, 32] == pytest.approx(1)
-    cards.update(dict(zip(keys, map(float, WCS(cards).celestial.pixel_to_world_values(20, 40)), strict=True)))
+    cards.update(
+        dict(
+            zip(keys, map(float, WCS(cards, fix=False).celestial.pixel_to_world_values(20, 40)), strict=True)
+        )
+    )
     power = primary_beam("vla", Plane(run.prefix, cards), 0.1)
     assert [power[40, 20], power[40, 30]] == pytest.approx([1, 0.5], abs=0.002)
 

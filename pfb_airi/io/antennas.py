@@ -32,10 +32,13 @@ def _number(word: str) -> float:
 
 
 def _fields(line: str) -> list[str]:
-    """With their quotes. Where commas, semicolons or tabs part them, a field may have spaces in it."""
+    """With their quotes. Where commas, semicolons or tabs part them, a name may have spaces in it."""
     line = _BEFORE_COMMENT.findall(line)[0].strip(" \t,;")
-    mark = next((mark for mark in ";,\t" if line.count(mark) >= 3), r"\s,;")
-    fields = [field.strip() for field in re.findall(rf'(?:"[^"]*"|[^{mark}])+', line)]
+    marks = [mark for mark in ";,\t" if line.count(mark) >= 3]
+    for mark in [*marks[:1], r"\s,;"]:
+        fields = [field.strip() for field in re.findall(rf'(?:"[^"]*"|[^{mark}])+', line)]
+        if not any(re.match(r"-?[\d.]+\s+(?!m$)", field) for field in fields[:4]):
+            break  # otherwise spaces part some of the fields too
     if mark in ";," and re.match(rf"(?:[^{mark}]+{mark}){{3}}\s*{mark}", line):
         return [*fields[:3], "", *filter(None, fields[3:])]  # the cell after Z is empty
     return fields
