@@ -330,7 +330,7 @@ def test_band_frequencies_are_those_of_the_unflagged_channels(imager):
 def test_stores_open_in_xarray(imager):
     prefix = imager.grid(window := observe(), {"bands": 2})
     with xarray.open_datatree(f"{prefix}.vis") as vis, xarray.open_datatree(f"{prefix}.grid") as grid:
-        assert vis.attrs["format_version"] == grid.attrs["format_version"] == 1
+        assert vis.attrs["format_version"] == grid.attrs["format_version"] == 2
         np.testing.assert_allclose(
             vis["band0001/part0001"]["real"], window["DATA"][:, 2:].mean(axis=2).real, atol=1e-6
         )

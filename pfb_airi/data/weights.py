@@ -1,4 +1,4 @@
-"""Writing one band's imaging weights to a grid store, and finding all that follows from them."""
+"""Writing one band's data and imaging weights to a grid store, and finding all that follows from them."""
 
 import logging
 import math
@@ -9,6 +9,7 @@ import numpy as np
 
 from pfb_airi.core import LIGHT_SPEED, Array, Band, Visibilities
 from pfb_airi.io import stores
+from pfb_airi.io.store_parts import GridPart
 from pfb_airi.io.stores import Rows, VisStore
 from pfb_airi.operators import coverage
 from pfb_airi.operators.norm import NormMeter
@@ -55,7 +56,7 @@ def _natural_density(vis: VisStore, index: int, runs: list[Rows], weighting: Wei
 def _write(
     vis: VisStore, runs: list[Rows], weighting: Weighting, factors: Array, meters: list[NormMeter], file: Any
 ) -> _Sums:
-    sums, part = _Sums(), None
+    sums = _Sums()
     for run in runs:
         samples = stores.read_weights(vis.path, run)
         cells, natural, _ = weighting.locate(samples)
@@ -66,13 +67,13 @@ def _write(
             )
         samples = replace(samples, weight=natural * factor)
         if run.start == 0:
-            rows = max(other.stop for other in runs if other.part == run.part)
-            part = stores.create_part(file, run.part, rows, samples.frequency, with_data=False)
-        stores.write_rows(part, run.start, samples)
+            part = GridPart(file, vis, run)
+        data = stores.read_data(vis.path, run)
+        part.write(run, data, samples.weight, natural)
         noise_weight = samples.weight * factor
         for meter, weight in zip(meters, (samples.weight, noise_weight), strict=False):
             meter.add(samples, cells, weight)
-        sums.add(samples, noise_weight, stores.read_data(vis.path, run))
+        sums.add(samples, noise_weight, data)
     return sums
 
 

@@ -1,8 +1,10 @@
-"""Stokes I and its weights from a Measurement Set, a chunk of rows at a time, through dask-ms."""
+"""Stokes I and the correlations of a Measurement Set, a chunk of rows at a time, through dask-ms."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import dask
 import numpy as np
@@ -13,7 +15,9 @@ from pfb_airi.errors import InputError
 from pfb_airi.io.ms_columns import WeightColumn
 from pfb_airi.io.ms_layout import LONGEST_BASELINE, Layout, Window
 from pfb_airi.io.ms_tables import wait_for_writers
+from pfb_airi.io.store_parts import KeptCorrelations
 
+log = logging.getLogger(__name__)
 CHUNK_VALUES = 2**22  # of the data column, read at once
 
 
@@ -27,8 +31,17 @@ class Chunk:
     nulls: dict[
         str, Array
     ]  # like `data`, at every `null_stride` rows: combinations of hands in which Stokes I cancels
-    baseline: Array  # [row], one number for each pair of antennas
     time: Array
+    antenna1: Array
+    antenna2: Array
+    correlations: Array  # [row, channel, correlation], as in the set
+    correlation_weight: Array  # their nominal inverse complex variances; the channel axis may have length 1
+    flag: Array  # like `correlations`; also set in rows that cannot be used
+
+    @cached_property
+    def baseline(self) -> Array:
+        """One number for each pair of antennas."""
+        return self.antenna1.astype(np.int64) << 20 | self.antenna2
 
 
 def _pick(values: Array, channels: Array) -> Array:
@@ -37,7 +50,7 @@ def _pick(values: Array, channels: Array) -> Array:
     return values[:, channels[0] : channels[-1] + 1] if consecutive else values[:, channels]
 
 
-def _stokes_i(
+def _chunk(
     columns: dict[str, Array],
     window: Window,
     data_name: str,
@@ -55,18 +68,20 @@ def _stokes_i(
     raw = _pick(raw, window.channels) if raw.shape[1] > 1 else raw
     raw = np.broadcast_to(raw, (*raw.shape[:2], window.shape[1]))
     with np.errstate(all="ignore"):
+        # A correlation's weight is that of its real part, and its complex variance is twice as large.
+        # A negative SIGMA marks a missing value, and keeps its sign.
+        each = 0.5 / (raw * np.abs(raw)) if weights and weights.is_sigma else 0.5 * raw
         mean = ((data[..., first] + data[..., second]) * np.float32(0.5)).astype(np.complex64, copy=False)
-        variances = [
-            raw[..., hand] ** 2 if weights and weights.is_sigma else 1 / raw[..., hand]
-            for hand in window.hands
-        ]
-        # A hand's weight is that of its real part, so its complex variance is 2 / weight.
-        weight = np.asarray(len(variances) ** 2 / 2 / sum(variances), np.float32)
+        weight = np.asarray(
+            len(window.hands) ** 2 / sum(1 / each[..., hand] for hand in window.hands), np.float32
+        )
         length = np.sqrt(np.einsum("ij,ij->i", uvw, uvw))
+        autocorrelation = columns["ANTENNA1"] == columns["ANTENNA2"]
+        bad_uvw = ~((length > 0) & (length < LONGEST_BASELINE))
         reasons = {
-            "autocorrelations": (columns["ANTENNA1"] == columns["ANTENNA2"])[:, None],
+            "autocorrelations": autocorrelation[:, None],
             "flagged": flag[..., first] | flag[..., second] | columns["FLAG_ROW"][:, None],
-            "with zero or invalid UVW": ~((length > 0) & (length < LONGEST_BASELINE))[:, None],
+            "with zero or invalid UVW": bad_uvw[:, None],
             "with invalid weights": ~(
                 (raw[..., first] > 0) & (raw[..., second] > 0) & (weight > 0) & (weight < np.inf)
             ),
@@ -86,13 +101,20 @@ def _stokes_i(
             if len(pair) == 2:
                 difference = (data[probe, :, pair[0]] - data[probe, :, pair[1]]) / 2
                 nulls[name] = np.where(flag[probe, :, pair[0]] | flag[probe, :, pair[1]], 0, difference)
+    if (bad_rows := autocorrelation | bad_uvw | columns["FLAG_ROW"]).any():
+        flag = flag.copy()
+        flag[bad_rows] = True
     return Chunk(
         np.where((length < LONGEST_BASELINE)[:, None], uvw, 0),
         mean,
         np.where(unused, np.float32(0), weight),
         nulls,
-        columns["ANTENNA1"].astype(np.int64) << 20 | columns["ANTENNA2"],
         columns["TIME"],
+        columns["ANTENNA1"],
+        columns["ANTENNA2"],
+        data,
+        each,
+        flag,
     )
 
 
@@ -101,50 +123,99 @@ def null_stride(data: Array) -> int:
     return next((prime for prime in (1, 3, 7, 13) if data.size <= prime * 2**17), 29)
 
 
-def read_window(
-    layout: Layout, window: Window, data_name: str, weights: WeightColumn | None, dropped: Counter[str]
-) -> Iterator[Chunk]:
-    """Chunks in disk order; `dropped` counts the unused samples by reason."""
-    names = [
-        "UVW",
-        "ANTENNA1",
-        "ANTENNA2",
-        "TIME",
-        "FLAG_ROW",
-        "FLAG",
-        data_name,
-        *([weights.name] if weights else []),
-    ]
-    step = max(1, min(2**18, CHUNK_VALUES // (window.shape[0] * window.shape[1])))
-    # Weights may be shorter than the data along an axis, so their axes must not share the data's names.
-    own_axes = {weights.name: {"dims": ("weight-1", "weight-2")[: weights.axes]}} if weights else {}
-    wait_for_writers(layout.path)
-    try:
-        # Grouping gives dask-ms a row of this window to take the cells' shape from.
-        (dataset,) = xds_from_table(
-            str(layout.path),
-            columns=names,
-            group_cols=["DATA_DESC_ID"],
-            index_cols=[],
-            taql_where=f"DATA_DESC_ID == {window.description_id} AND {layout.row_filter}",
-            table_schema=["MS", own_axes],
-            chunks={"row": step},
+@dataclass
+class WindowReader:
+    layout: Layout
+    window: Window
+    column: str
+    weights: WeightColumn | None
+    keep: str  # the correlations to give beside Stokes I: "all", "parallel" or "none"
+    dropped: Counter[str] = field(default_factory=Counter)  # the unused samples so far, by reason
+
+    @property
+    def _weight_name(self) -> str:
+        return self.weights.name if self.weights else "equal weights"
+
+    def __str__(self) -> str:
+        return (
+            f"field {','.join(map(str, self.layout.fields))}, {len(self.window.rows)} rows, "
+            f"{len(self.window.channels)} channels, {self.column} with {self._weight_name}"
         )
-        if missing := set(names) - set(dataset.data_vars):
+
+    @property
+    def _indices(self) -> list[int]:
+        """Of the correlations that are kept."""
+        return list(
+            {"all": range(self.window.shape[1]), "parallel": self.window.hands, "none": ()}[self.keep]
+        )
+
+    @property
+    def kept(self) -> KeptCorrelations:
+        if not (indices := self._indices):
+            return KeptCorrelations(("I",), (0,), False)
+        return KeptCorrelations(
+            tuple(self.window.correlations[index] for index in indices),
+            tuple(map(indices.index, self.window.hands)),
+            bool(self.weights and self.weights.shape[0] > 1 and len(self.window.channels) > 1),
+        )
+
+    def _columns(self) -> Iterator[dict[str, Array]]:
+        layout, window, weights = self.layout, self.window, self.weights
+        arrays = ["FLAG", self.column, *([weights.name] if weights else [])]
+        names = ["UVW", "ANTENNA1", "ANTENNA2", "TIME", "FLAG_ROW", *arrays]
+        step = max(1, min(2**18, CHUNK_VALUES // (window.shape[0] * window.shape[1])))
+        # Weights may be shorter than the data along an axis, so their axes must not share the data's names.
+        own_axes = {weights.name: {"dims": ("weight-1", "weight-2")[: weights.axes]}} if weights else {}
+        wait_for_writers(layout.path)
+        try:
+            # Grouping gives dask-ms a row of this window to take the cells' shape from.
+            (dataset,) = xds_from_table(
+                str(layout.path),
+                columns=names,
+                group_cols=["DATA_DESC_ID"],
+                index_cols=[],
+                taql_where=f"DATA_DESC_ID == {window.description_id} AND {layout.row_filter}",
+                table_schema=["MS", own_axes],
+                chunks={"row": step},
+            )
+            if missing := set(names) - set(dataset.data_vars):
+                raise InputError(
+                    f"{layout.path} has no values in {', '.join(sorted(missing))} for window {window.spw}"
+                )
+            for name in (self.column, "FLAG"):
+                if dataset[name].shape[1:] != window.shape:
+                    raise InputError(
+                        f"{name} of {layout.path} does not have the shape of window {window.spw}"
+                    )
+            for index in range(dataset["UVW"].data.numblocks[0]):
+                wait_for_writers(layout.path)  # dask-ms would wait too, but without a word
+                (columns,) = dask.compute(
+                    {name: dataset[name].data.blocks[index] for name in names}, scheduler="synchronous"
+                )
+                yield columns
+        except RuntimeError as error:
             raise InputError(
-                f"{layout.path} has no values in {', '.join(sorted(missing))} for window {window.spw}"
-            )
-        for name in (data_name, "FLAG"):
-            if dataset[name].shape[1:] != window.shape:
-                raise InputError(f"{name} of {layout.path} does not have the shape of window {window.spw}")
-        for index in range(dataset["UVW"].data.numblocks[0]):
-            wait_for_writers(layout.path)  # dask-ms would wait too, but without a word
-            (columns,) = dask.compute(
-                {name: dataset[name].data.blocks[index] for name in names}, scheduler="synchronous"
-            )
-            yield _stokes_i(columns, window, data_name, weights, dropped)
-    except RuntimeError as error:
-        raise InputError(
-            f"cannot read window {window.spw} of {layout.path}; is one of {', '.join(names[5:])} only partly "
-            f"filled, or of another shape? {error}"
-        ) from error
+                f"cannot read window {window.spw} of {layout.path}; is one of {', '.join(arrays)} only "
+                f"partly filled, or of another shape? {error}"
+            ) from error
+
+    def chunks(self) -> Iterator[Chunk]:
+        """In disk order."""
+        for columns in self._columns():
+            chunk = _chunk(columns, self.window, self.column, self.weights, self.dropped)
+            if self.keep != "all":
+                names = "correlations", "correlation_weight", "flag"
+                chunk = replace(
+                    chunk, **{name: getattr(chunk, name).take(self._indices, axis=2) for name in names}
+                )
+            yield chunk
+        for reason, name in (("exactly zero", self.column), ("with invalid weights", self._weight_name)):
+            if self.dropped[reason]:
+                log.warning(
+                    "%s window %d: dropped %d unflagged visibilities %s; is %s only partly written?",
+                    self.layout.path.name,
+                    self.window.spw,
+                    self.dropped[reason],
+                    reason,
+                    name,
+                )

@@ -1,22 +1,22 @@
-"""The visibility and grid stores: single netCDF-4 files, laid out as docs/formats.md says."""
+"""The visibility and grid stores, laid out as docs/stores.md says: what they describe, and reading them."""
 
-import io
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-import h5netcdf
 import h5py
 import numpy as np
 
 from pfb_airi.core import Array, Band, Direction, Geometry, Visibilities
 from pfb_airi.errors import InputError
+from pfb_airi.io import netcdf
+from pfb_airi.io.netcdf import writing as writing
 from pfb_airi.version import VERSION
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MOST_CHANNELS = 2**16 - 1  # of a part, since the gridder takes no more in one call
 VIS, GRID = "pfb-airi visibilities", "pfb-airi grid"
 
@@ -42,6 +42,15 @@ class Observation:
 
 
 @dataclass(frozen=True)
+class SourceSet:
+    """A Measurement Set that a store was made from, or its fields at one position if it has several."""
+
+    name: str
+    observation: Observation  # its own centre and pointing, in the image's frame; the convention as applied
+    antennas: tuple[str, ...]  # their names, by number
+
+
+@dataclass(frozen=True)
 class Rows:
     """Consecutive rows of one part of a store."""
 
@@ -49,30 +58,41 @@ class Rows:
     start: int
     stop: int
     channels: int
+    set_index: int  # into the store's `sets`; 0 if it has none
+    row_group: str  # holds the UVW, times and antennas; the parts of one window share it
 
     @property
     def samples(self) -> int:
         return (self.stop - self.start) * self.channels
+
+    @property
+    def span(self) -> slice:
+        return slice(self.start, self.stop)
+
+
+@dataclass(frozen=True)
+class Correlations:
+    """Data and weight are zero where a sample is flagged or cannot be used."""
+
+    names: tuple[str, ...]  # such as XX and YY
+    data: Array  # [row, channel, correlation], Jy, scaled so that Stokes I is the mean of the parallel hands
+    weight: Array  # like `data`, the inverse complex variance
 
 
 def band_group(band: int) -> str:
     return f"band{band:04d}"
 
 
-def _open(path: Path) -> h5py.File:
-    try:
-        return h5py.File(path, "r", locking=False)  # a finished store never changes; Lustre may lack locks
-    except OSError:
-        # If this process has the file open already, as xarray leaves it, HDF5 demands the same locking.
-        return h5py.File(path, "r")
-
-
 def _format_of(path: Path) -> str | None:
     try:
-        with _open(path) as file:
+        with netcdf.reading(path) as file:
             return str(file.attrs.get("format"))
     except OSError:
         return None
+
+
+def _version(file: h5py.File) -> int:
+    return int(np.ravel(file.attrs["format_version"])[0])
 
 
 def check_replaceable(path: Path, kind: str) -> None:
@@ -80,47 +100,7 @@ def check_replaceable(path: Path, kind: str) -> None:
         raise InputError(f"{path} exists and is not a store of this kind, so it will not be replaced")
 
 
-class _Target(io.FileIO):
-    """A file that keeps a full disk from HDF5, which crashes if it cannot write its own records.
-
-    Writes of arrays fail as usual. Other failures are remembered, to be raised once it has closed.
-    """
-
-    failure: OSError | None = None
-
-    def write(self, data: Any) -> int:
-        view = memoryview(data).cast("B")
-        rest = view
-        try:
-            while rest and not self.failure:
-                rest = rest[super().write(rest) :]
-        except OSError as error:
-            self.failure = error
-        if self.failure and len(view) > 2**17:
-            raise self.failure
-        return len(view)
-
-    def truncate(self, size: int | None = None) -> int:
-        try:
-            return super().truncate(size)
-        except OSError as error:
-            self.failure = error
-            return 0
-
-
-@contextmanager
-def writing(path: Path, mode: str) -> Iterator[h5netcdf.File]:
-    """Open a store that is being made, in mode "w" or "r+"."""
-    with _Target(path, "r+" if mode == "r+" else "w+") as target:
-        try:
-            with h5py.File(target, mode, track_order=True) as raw, h5netcdf.File(raw, mode) as file:
-                yield file
-        finally:
-            if target.failure:
-                raise target.failure
-
-
-def describe(file: h5netcdf.File, kind: str, fingerprint: str, description: dict[str, Any]) -> None:
+def describe(file: h5py.File, kind: str, fingerprint: str, description: dict[str, Any]) -> None:
     file.attrs.update(
         format=kind,
         format_version=FORMAT_VERSION,
@@ -130,80 +110,145 @@ def describe(file: h5netcdf.File, kind: str, fingerprint: str, description: dict
     )
 
 
-def create_part(
-    file: h5netcdf.File, name: str, rows: int, frequency: Array, with_data: bool
-) -> h5netcdf.Group:
-    part = file.create_group(name)
-    part.dimensions = {"row": rows, "frequency": len(frequency), "axis": 3}
-    part.create_variable("frequency", ("frequency",), data=frequency).attrs["units"] = "Hz"
-    part.create_variable("uvw", ("row", "axis"), np.float64).attrs["units"] = "m"
-    part.create_variable("weight", ("row", "frequency"), np.float32)
-    if with_data:
-        for component in ("real", "imag"):  # netCDF has no complex type
-            part.create_variable(component, ("row", "frequency"), np.float32).attrs["units"] = "Jy"
-    return part
-
-
-def write_rows(part: h5netcdf.Group, start: int, samples: Visibilities) -> None:
-    rows = slice(start, start + len(samples.uvw))
-    part["uvw"][rows], part["weight"][rows] = samples.uvw, samples.weight
-    if samples.data is not None:
-        part["real"][rows], part["imag"][rows] = samples.data.real, samples.data.imag
+def describe_sets(file: h5py.File, sets: list[SourceSet]) -> None:
+    file.attrs["sets"] = json.dumps([asdict(source) for source in sets])
 
 
 def write_image(
-    file: h5netcdf.File, band: int, name: str, image: Array, axes: tuple[str, str] = ("y", "x")
+    file: h5py.File, band: int, name: str, image: Array, axes: tuple[str, str] = ("y", "x")
 ) -> None:
-    group = file[band_group(band)]
-    for axis, length in zip(axes, image.shape, strict=True):
-        if axis not in group.dimensions:
-            group.dimensions[axis] = length
-    group.create_variable(name, axes, data=image.astype(np.float32, copy=False))
+    group = netcdf.group(file, band_group(band))
+    array = netcdf.add_array(group, name, dict(zip(axes, image.shape, strict=True)), np.float32)
+    array[...] = image.astype(np.float32, copy=False)
 
 
 def band_rows(path: Path, band: int, limit: int) -> list[Rows]:
     """A band's rows, in runs of at most about `limit` samples."""
     runs = []
-    with _open(path) as file:
+    with netcdf.reading(path) as file:
         for name, part in sorted(file.get(band_group(band), {}).items()):
-            if name.startswith("part"):
-                count, channels = part["weight"].shape
-                edges = (
-                    np.linspace(0, count, min(count, -(-count * channels // limit)) + 1).astype(int).tolist()
-                )
-                runs += [Rows(part.name, *span, channels) for span in zip(edges, edges[1:], strict=False)]
+            if not name.startswith("part"):
+                continue
+            count, channels = part["weight"].shape
+            if channels > MOST_CHANNELS:
+                raise InputError(f"{path} has {channels} channels in one part: make it again with `init`")
+            source = int(part.attrs.get("set_index", 0)), part.attrs.get("rows", part.name)
+            edges = np.linspace(0, count, min(count, -(-count * channels // limit)) + 1).astype(int).tolist()
+            runs += [Rows(part.name, start, stop, channels, *source) for start, stop in pairwise(edges)]
     return runs
 
 
+def _array(path: Path, group: h5py.Group, name: str, what: str) -> h5py.Dataset:
+    if name not in group:
+        raise InputError(f"{path} holds no {what}: it comes from release 0.3, so run `init` and `grid` again")
+    return group[name]
+
+
+def _scaled(array: h5py.Dataset, rows: Rows) -> Array:
+    values = array[rows.span]
+    if "scale_factor" in array.attrs:
+        values *= np.float32(np.ravel(array.attrs["scale_factor"])[0])
+    return values
+
+
+def read_complex(array: h5py.Dataset, rows: Rows) -> Array:
+    """These rows of an array whose last axis is the real and the imaginary part."""
+    return array[rows.span].view(np.complex64)[..., 0]
+
+
 def read_weights(path: Path, rows: Rows) -> Visibilities:
-    with _open(path) as file:
-        part, span = file[rows.part], slice(rows.start, rows.stop)
-        weight = part["weight"][span]
-        if "scale_factor" in part["weight"].attrs:
-            weight *= np.float32(np.ravel(part["weight"].attrs["scale_factor"])[0])
-        return Visibilities(part["uvw"][span], part["frequency"][:], weight)
+    """The natural weights of a visibility store, or the imaging weights of a grid store."""
+    with netcdf.reading(path) as file:
+        part = file[rows.part]
+        uvw = file[rows.row_group]["uvw"][rows.span]
+        return Visibilities(uvw, part["frequency"][:], _scaled(part["weight"], rows))
 
 
 def read_data(path: Path, rows: Rows) -> Array:
+    """Stokes I, [row, channel], in Jy."""
     data = np.empty((rows.stop - rows.start, rows.channels), np.complex64)
-    with _open(path) as file:
-        data.real = file[rows.part]["real"][rows.start : rows.stop]
-        data.imag = file[rows.part]["imag"][rows.start : rows.stop]
+    with netcdf.reading(path) as file:
+        data.real = _array(path, file[rows.part], "real", "visibilities")[rows.span]
+        data.imag = file[rows.part]["imag"][rows.span]
     return data
+
+
+def read_natural_weights(path: Path, rows: Rows) -> Array:
+    """The inverse complex variance of Stokes I, [row, channel].
+
+    In a grid store it is zero for the samples that the uv range or the pixel size excluded.
+    """
+    with netcdf.reading(path) as file:
+        name = "weight" if file.attrs.get("format") == VIS else "natural_weight"
+        return _scaled(_array(path, file[rows.part], name, "natural weights"), rows)
+
+
+def read_baselines(path: Path, rows: Rows) -> tuple[Array, Array, Array]:
+    """Each row's time in MJD seconds, and its two antennas as indices into its set's names."""
+    with netcdf.reading(path) as file:
+        time, first, second = (
+            _array(path, file[rows.row_group], name, "times or antennas")[rows.span]
+            for name in ("time", "antenna1", "antenna2")
+        )
+    return time, first, second
+
+
+def read_correlations(path: Path, rows: Rows) -> Correlations:
+    """All that a visibility store kept, or the parallel hands of a grid store; else only Stokes I.
+
+    A grid store has both hands of a sample or neither, as Stokes I does.
+    """
+    with netcdf.reading(path) as file:
+        part = file[rows.part]
+        names = tuple(part.attrs.get("correlations", "I").split())
+        if "data" in part:
+            data = read_complex(part["data"], rows)
+            weight = _scaled(part["data_weight"], rows).reshape(len(data), -1, len(names))
+            used = (part["flag"][rows.span] == 0) & (weight > 0) & (weight < np.inf) & np.isfinite(data)
+            # An unwritten cell reads as zeros. A zero beside other values is real, as in simulations.
+            used &= data.any(axis=2, keepdims=True)
+            return Correlations(names, np.where(used, data, 0), np.where(used, weight, 0))
+        data, weight = read_data(path, rows)[..., None], read_natural_weights(path, rows)[..., None]
+        if "hand_difference" in part:
+            difference = read_complex(part["hand_difference"], rows)
+            ratio = part["hand_weight_ratio"][rows.span].reshape(len(data), -1)
+            data = data + np.stack([difference, -difference], axis=2)
+            # The variance of Stokes I is a quarter of the sum of the hands' variances.
+            weight = weight * np.stack([1 + ratio, 1 + 1 / ratio], axis=2) / 4
+    return Correlations(names, np.where(weight > 0, data, 0), weight)
 
 
 def _description(path: Path, kind: str, step: str) -> tuple[str, dict[str, Any]]:
     if _format_of(path) != kind:
         raise InputError(f"{path} is not a whole store written by `pfb-airi {step}`")
-    with _open(path) as file:
-        if (version := int(np.ravel(file.attrs["format_version"])[0])) > FORMAT_VERSION:
+    with netcdf.reading(path) as file:
+        if (version := _version(file)) > FORMAT_VERSION:
             raise InputError(f"{path} has format version {version}, which needs a newer pfb-airi")
         return str(file.attrs["fingerprint"]), json.loads(file.attrs["description"])
 
 
 @dataclass(frozen=True)
-class VisStore:
+class _Store:
     path: Path
+
+    @cached_property
+    def sets(self) -> list[SourceSet]:
+        """Empty if the visibilities were read into a store of version 1."""
+        with netcdf.reading(self.path) as file:
+            found = json.loads(file.attrs.get("sets", "[]"))
+        return [
+            SourceSet(item["name"], Observation.from_dict(item["observation"]), tuple(item["antennas"]))
+            for item in found
+        ]
+
+    @property
+    def has_baselines(self) -> bool:
+        """Whether `read_baselines` can give times and antennas."""
+        return bool(self.sets)
+
+
+@dataclass(frozen=True)
+class VisStore(_Store):
     fingerprint: str  # changes with the visibilities
     observation: Observation
     bands: list[Band]  # only frequency, bandwidth, samples and noise_is_bound are known yet
@@ -227,8 +272,7 @@ class VisStore:
 
 
 @dataclass(frozen=True)
-class GridStore:
-    path: Path
+class GridStore(_Store):
     fingerprint: str  # changes with the visibilities and with the options of `grid`
     observation: Observation
     bands: list[Band]
@@ -248,9 +292,15 @@ class GridStore:
             "bands": [asdict(band) for band in self.bands],
         }
 
+    @cached_property
+    def has_data(self) -> bool:
+        """Whether it holds the visibilities and their natural weights, which version 1 did not."""
+        with netcdf.reading(self.path) as file:
+            return "format_version" not in file.attrs or _version(file) > 1  # it is described last
+
     def image(self, band: int, name: str) -> Array:
         """`dirty`, `psf`, `signal_density` or `noise_density` of a band; zeros if it has no data."""
         if not self.bands[band].samples:
             return np.zeros(self.geometry.shape, np.float32)
-        with _open(self.path) as file:
+        with netcdf.reading(self.path) as file:
             return file[band_group(band)][name][:]

@@ -13,6 +13,8 @@ import numpy as np
 from pfb_airi.core import Array
 
 KEPT = 2**17  # values of each combination
+KEPT_BY_ALL = 2**23  # by all the bands of a window together
+FEWEST_KEPT = 2**12  # which give the noise to about 1%
 HIGHEST_SIGNAL_TO_NOISE = 1e5  # of a sample; more is rounding, not noise
 SAME_WITHIN = 0.15  # of the variance: closer windows share one scale, which then adds no scatter
 
@@ -36,13 +38,15 @@ def _second_differences(data: Array, weight: Array) -> Array:
 class NoiseMeter:
     """Gathers the combinations of one window's share of one band, a chunk at a time."""
 
-    def __init__(self) -> None:
+    def __init__(self, meters: int = 1) -> None:
+        """`meters` is how many are filled at the same time, which share a fixed amount of memory."""
+        self.kept = min(KEPT, max(FEWEST_KEPT, KEPT_BY_ALL // meters))
         self.values: dict[str, list[Array]] = defaultdict(list)
         self.rng = np.random.default_rng(0)
 
     def _keep(self, name: str, values: Array, share: float) -> None:
         values = values[np.isfinite(values)]
-        if len(values) > (count := math.ceil(KEPT * share)):
+        if len(values) > (count := math.ceil(self.kept * share)):
             values = values[self.rng.integers(len(values), size=count)]
         self.values[name].append(values)
 
@@ -67,10 +71,10 @@ class NoiseMeter:
             }.items():
                 self._keep(name, power[power > 0], share)
 
-    def result(self) -> NoiseScale | None:
-        """None if the window has no usable sample."""
-        found = {}
-        for name, parts in self.values.items():
+    def finish(self) -> NoiseScale | None:
+        """Give the result, None if the window has no usable sample, and free the gathered values."""
+        found, gathered, self.values = {}, self.values, defaultdict(list)
+        for name, parts in gathered.items():
             if count := sum(map(len, parts)):
                 variance = float(np.median(np.concatenate(parts))) / math.log(2)
                 found[name] = NoiseScale(variance, 1.45 / math.sqrt(count), name, "hands" not in name)

@@ -66,6 +66,13 @@ class Reading(Selection):
         "each set records, else mean.",
         choices=CONVENTIONS,
     )
+    keep_correlations: str = option(
+        "str",
+        "Correlations to store beside Stokes I: all, the parallel hands, or none for the smallest and "
+        "quickest stores.",
+        "all",
+        choices=("all", "parallel", "none"),
+    )
     measure_noise: bool = option(
         "bool",
         "Scale the weights to the noise in the data. If false, they are taken as 1 / variance of a real "

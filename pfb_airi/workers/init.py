@@ -11,17 +11,20 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
 
+import h5py
 import numpy as np
 
-from pfb_airi.core import LIGHT_SPEED, Array, Band, Direction, Visibilities
+from pfb_airi.core import LIGHT_SPEED, Array, Band, Direction
+from pfb_airi.data.joining import join
 from pfb_airi.errors import InputError
-from pfb_airi.io import ms_columns, ms_fields, ms_layout, ms_tables, stores
+from pfb_airi.io import ms_columns, ms_layout, ms_tables, stores
 from pfb_airi.io.atomic import staged
 from pfb_airi.io.ms_layout import Layout, Window
-from pfb_airi.io.ms_read import Chunk, null_stride, read_window
-from pfb_airi.io.stores import Observation
-from pfb_airi.operators import noise, rephase
+from pfb_airi.io.ms_read import Chunk, WindowReader, null_stride
+from pfb_airi.io.store_parts import KeptCorrelations, RowGroup, VisPart
+from pfb_airi.operators import rephase
 from pfb_airi.operators.bands import band_edges
+from pfb_airi.operators.noise import NoiseMeter, NoiseScale, pool
 from pfb_airi.options.declare import recorded
 from pfb_airi.options.reading import InitOptions
 from pfb_airi.progress import progress
@@ -37,30 +40,17 @@ class _Part:
     band: int
     window: Window
     channels: slice
-    group: Any
-    meter: noise.NoiseMeter = field(default_factory=noise.NoiseMeter)
+    stored: VisPart
+    meter: NoiseMeter
     channel_weights: Any = 0.0
-    rows: int = 0
     samples: int = 0
     longest: float = 0.0
-    checksum: int = 0
+    noise: NoiseScale | None = None
     scale: float = 1.0
 
-    def add(self, chunk: Chunk, samples: Visibilities) -> None:
-        assert samples.data is not None
-        weight, data = (
-            np.ascontiguousarray(plane[:, self.channels]) for plane in (samples.weight, samples.data)
-        )
-        frequency = samples.frequency[self.channels]
-        stores.write_rows(self.group, self.rows, Visibilities(samples.uvw, frequency, weight, data))
-        for values in (frequency, samples.uvw, weight, data):
-            self.checksum = zlib.crc32(values.data, self.checksum)
-        self.rows += len(weight)
-        self.samples += int(np.count_nonzero(weight))
-        self.channel_weights += weight.sum(axis=0, dtype=float)
-        length = np.hypot(*samples.uvw[:, :2].T)[weight.any(axis=1)].max(initial=0)
-        self.longest = max(self.longest, float(length * frequency[-1] / LIGHT_SPEED))
-        share, probe = len(weight) / len(self.window.rows), slice(None, None, null_stride(chunk.data))
+    def measure(self, chunk: Chunk) -> None:
+        """Add a chunk, as it was read, to the estimate of the noise."""
+        share, probe = len(chunk.uvw) / len(self.window.rows), slice(None, None, null_stride(chunk.data))
         nulls = {name: values[:, self.channels] for name, values in chunk.nulls.items()}
         self.meter.add_nulls(
             nulls, chunk.data[probe, self.channels], chunk.weight[probe, self.channels], share
@@ -69,140 +59,122 @@ class _Part:
             chunk.data[:, self.channels], chunk.weight[:, self.channels], chunk.baseline, chunk.time, share
         )
 
-
-def _convention(layout: Layout, options: InitOptions) -> str:
-    return options.stokes_convention or layout.observation.stokes_convention
-
-
-def _log_convention(layout: Layout, options: InitOptions) -> None:
-    used, recorded = _convention(layout, options), layout.recorded_convention
-    said = f"{layout.path.name}: Stokes convention I = {'XX + YY' if used == 'sum' else '(XX + YY) / 2'}"
-    if recorded == used:
-        log.info("%s, as the set records", said)
-    elif recorded:
-        log.warning("%s, as --stokes-convention asks, though the set records %s", said, recorded)
-    elif used == "sum":
-        log.info("%s", said)
-    elif layout.observation.telescope.upper() == "ASKAP":
-        log.info("%s; data as ASKAPsoft left them need --stokes-convention sum", said)
-
-
-def _joint_observation(layouts: list[Layout], options: InitOptions) -> Observation:
-    """What holds for the sets together. Refuses those that cannot make one image."""
-    first = layouts[0].observation
-    centre = options.centre or first.centre
-    frames = {
-        w.spectral_frame: f"window {w.spw} of {layout.path}" for layout in layouts for w in layout.windows
-    }
-    if len(frames) > 1:
-        listing = ", ".join(f"{label} is in {frame}" for frame, label in frames.items())
-        raise InputError(
-            f"the spectral frames differ ({listing}): bring them to one with CASA's mstransform, or image "
-            "them apart"
+    def write(self, chunk: Chunk) -> None:
+        weight, data, each = (
+            chunk.weight[:, self.channels],
+            chunk.data[:, self.channels],
+            chunk.correlation_weight,
         )
-    pointings: list[Direction] = []
-    for layout in layouts:
-        own, what = layout.observation, "--centre" if options.centre else str(layouts[0].path)
-        ms_fields.require_one_field(own, centre, layout.longest_wavelength, what)
-        shortest = LIGHT_SPEED / max(window.frequency[-1] for window in layout.windows)
-        if not any(ms_fields.coincide(own.pointing, other, own.dish, shortest) for other in pointings):
-            pointings.append(own.pointing)
-        if not ms_fields.coincide(own.pointing, own.centre, own.dish, shortest):
-            log.info(
-                "%s: its phase centre was shifted; the dishes pointed at %s", layout.path.name, own.pointing
-            )
-        _log_convention(layout, options)
-    if len(pointings) > 1:
-        log.warning(
-            "joining %d different pointings without their primary beams; this is not a mosaic", len(pointings)
+        self.stored.append(
+            weight=weight,
+            real=data.real,
+            imag=data.imag,
+            data=chunk.correlations[:, self.channels],
+            data_weight=each[:, self.channels] if each.shape[1] > 1 else each[:, 0],
+            flag=chunk.flag[:, self.channels].view(np.uint8),
         )
-    return replace(
-        first,
-        centre=centre,
-        pointing=rephase.in_frame(first.pointing, centre.frame),
-        pointings=len(pointings),
-        start=min(layout.observation.start for layout in layouts),
-        # Where the sets differ, the sums are on record, so this is the convention of the others.
-        stokes_convention="sum"
-        if all(_convention(layout, options) == "sum" for layout in layouts)
-        else "mean",
-    )
+        self.samples += int(np.count_nonzero(weight))
+        self.channel_weights += weight.sum(axis=0, dtype=float)
+        length = np.hypot(*chunk.uvw[:, :2].T)[weight.any(axis=1)].max(initial=0)
+        self.longest = max(
+            self.longest, float(length * self.window.frequency[self.channels][-1] / LIGHT_SPEED)
+        )
 
 
-def _copy_set(
-    layout: Layout,
-    column: str,
-    options: InitOptions,
-    centre: Direction,
-    edges: Array,
-    file: Any,
-    parts: list[_Part],
-    report: Callable[[int], None],
-) -> Counter[str]:
-    """Write the parts of one Measurement Set, and count the samples that it dropped."""
-    total, convention = Counter[str](), _convention(layout, options)
-    matrix = rephase.rotation(layout.observation.centre, centre)
-    if matrix is not None:
-        log.info(
-            "%s: rotating by %.4g deg to %s",
-            layout.path.name,
-            math.degrees(math.acos(min(1, matrix[2, 2]))),
-            centre,
+def _for_the_image(chunk: Chunk, frequency: Array, rotation: Array | None, convention: str) -> Chunk:
+    """Move a chunk to the image's centre, and scale it so that Stokes I is the mean of the hands."""
+    if rotation is not None:
+        uvw, phase = rephase.rephase(chunk.uvw, frequency, rotation)
+        with np.errstate(all="ignore"):  # flagged cells may hold anything
+            correlations = chunk.correlations * phase[..., None]
+        chunk = replace(chunk, uvw=uvw, data=chunk.data * phase, correlations=correlations)
+    if convention == "sum":
+        with np.errstate(all="ignore"):
+            correlations = chunk.correlations * 2
+        chunk = replace(
+            chunk,
+            data=chunk.data * 2,
+            weight=chunk.weight / 4,
+            correlations=correlations,
+            correlation_weight=chunk.correlation_weight / 4,
         )
-    for window in layout.windows:
-        weights = ms_columns.weight_column(layout, window, options.weight_column)
-        label, dropped = f"{layout.path.name} window {window.spw}", Counter[str]()
-        weight_name = weights.name if weights else "equal weights"
-        log.info(
-            "%s: field %s, %d rows, %d channels, %s with %s",
-            label,
-            ",".join(map(str, layout.fields)),
-            len(window.rows),
-            len(window.channels),
-            column,
-            weight_name,
-        )
-        if len(window.hands) == 1 and (hand := window.correlations[window.hands[0]]) != "I":
-            log.warning("%s has only one parallel hand, %s, which is taken as Stokes I", label, hand)
-        bounds, first = np.searchsorted(window.frequency, [0, *edges, np.inf]).tolist(), len(parts)
-        for band, (low, high) in enumerate(pairwise(bounds)):
-            for start in range(low, high, stores.MOST_CHANNELS):
-                channels = slice(start, min(start + stores.MOST_CHANNELS, high))
-                name = f"{stores.band_group(band)}/part{len(parts):04d}"
-                group = stores.create_part(
-                    file, name, len(window.rows), window.frequency[channels], with_data=True
-                )
-                parts.append(_Part(label, band, window, channels, group))
-        for chunk in read_window(layout, window, column, weights, dropped):
-            uvw, data, weight = chunk.uvw, chunk.data, chunk.weight
-            if matrix is not None:
-                uvw, phase = rephase.rephase(uvw, window.frequency, matrix)
-                data = data * phase
-            if convention == "sum":
-                data, weight = data * 2, weight / 4
-            for part in parts[first:]:
-                part.add(chunk, Visibilities(uvw, window.frequency, weight, data))
-            report(len(uvw))
-        for reason, name in (("exactly zero", column), ("with invalid weights", weight_name)):
-            if dropped[reason]:
-                log.warning(
-                    "%s: dropped %d unflagged visibilities %s; is %s only partly written?",
-                    label,
-                    dropped[reason],
-                    reason,
-                    name,
-                )
-        total += dropped
-    return total
+    return chunk
+
+
+def _checksum(chunk: Chunk, frequency: Array, checksum: int) -> int:
+    """Carry a checksum on over all that is stored of a chunk."""
+    rows = chunk.uvw, chunk.time, chunk.antenna1, chunk.antenna2
+    correlations = chunk.correlations, chunk.correlation_weight, chunk.flag
+    for values in (frequency, *rows, chunk.data, chunk.weight, *correlations):
+        checksum = zlib.crc32(np.ascontiguousarray(values).ravel().view(np.uint8).data, checksum)
+    return checksum
+
+
+@dataclass
+class _Copier:
+    """Copies windows into a store, and keeps count of what it wrote and what it dropped."""
+
+    file: h5py.File
+    options: InitOptions
+    edges: Array  # the frequencies that part the bands
+    report: Callable[[int, str], None]
+    parts: list[_Part] = field(default_factory=list)
+    dropped: Counter[str] = field(default_factory=Counter)
+    checksum: int = 0
+    windows: int = 0
+    rows: int = 0
+
+    def _add_parts(
+        self, label: str, window: Window, rows: RowGroup, set_index: int, kept: KeptCorrelations
+    ) -> list[_Part]:
+        bounds = np.searchsorted(window.frequency, [0, *self.edges, np.inf]).tolist()
+        shares = [
+            (band, slice(start, min(start + stores.MOST_CHANNELS, high)))
+            for band, (low, high) in enumerate(pairwise(bounds))
+            for start in range(low, high, stores.MOST_CHANNELS)
+        ]
+        for band, channels in shares:
+            name = f"{stores.band_group(band)}/part{len(self.parts):04d}"
+            stored = VisPart(name, rows, window.frequency[channels], set_index, kept)
+            self.parts.append(_Part(label, band, window, channels, stored, NoiseMeter(len(shares))))
+        return self.parts[-len(shares) :]
+
+    def copy_set(self, index: int, layout: Layout, column: str, centre: Direction, convention: str) -> None:
+        rotation = rephase.rotation(layout.observation.centre, centre)
+        if rotation is not None:
+            angle = math.degrees(math.acos(min(1, rotation[2, 2])))
+            log.info("%s: rotating by %.4g deg to %s", layout.path.name, angle, centre)
+        for window in layout.windows:
+            label = f"{layout.path.name} window {window.spw}"
+            weights = ms_columns.weight_column(layout, window, self.options.weight_column)
+            reader = WindowReader(layout, window, column, weights, self.options.keep_correlations)
+            log.info("%s: %s", label, reader)
+            if len(window.hands) == 1 and (hand := window.correlations[window.hands[0]]) != "I":
+                log.warning("%s has only one parallel hand, %s, which is taken as Stokes I", label, hand)
+            rows = RowGroup(self.file, f"rows{self.windows:04d}", len(window.rows))
+            parts = self._add_parts(label, window, rows, index, reader.kept)
+            for chunk in reader.chunks():
+                moved = _for_the_image(chunk, window.frequency, rotation, convention)
+                rows.append(uvw=moved.uvw, time=moved.time, antenna1=moved.antenna1, antenna2=moved.antenna2)
+                for part in parts:
+                    part.measure(chunk)
+                    part.write(moved)
+                self.checksum = _checksum(moved, window.frequency, self.checksum)
+                self.rows += len(chunk.uvw)
+                self.report(self.rows, "")
+            for part in parts:
+                part.noise = part.meter.finish()
+            self.dropped += reader.dropped
+            self.windows += 1
 
 
 def _finish_band(index: int, parts: list[_Part], measure: bool) -> Band:
     """Scale the band's weights to its noise, and find its frequency."""
     used = [part for part in parts if part.samples]
-    measured = [(part, scale) for part in used if measure and (scale := part.meter.result())]
+    measured = [(part, part.noise) for part in used if measure and part.noise]
     if measured:
-        variances = noise.pool([scale for _, scale in measured])
-        for part in used:
+        variances = pool([scale for _, scale in measured])
+        for part in parts:
             part.scale = 1 / float(np.median(variances))  # for a part with too few samples of its own
         for (part, scale), variance in zip(measured, variances, strict=True):
             part.scale = 1 / variance
@@ -213,8 +185,8 @@ def _finish_band(index: int, parts: list[_Part], measure: bool) -> Band:
                 variance**0.5,
                 scale.method,
             )
-    for part in used:
-        part.group["weight"].attrs["scale_factor"] = part.scale
+    for part in parts:
+        part.stored.scale_weights(part.scale)
     frequency, width = (
         np.concatenate([getattr(part.window, name)[part.channels] for part in parts])
         for name in ("frequency", "width")
@@ -247,22 +219,17 @@ def run(options: InitOptions) -> dict[str, Any]:
         np.concatenate([w.width for w in windows]),
         options.bands,
     )
-    observation = _joint_observation(layouts, options)
+    observation, sets = join(layouts, options.centre, options.stokes_convention)
     columns = ms_columns.data_columns(layouts, options.column)
-    parts: list[_Part] = []
-    dropped, done = Counter[str](), 0
     with (
         staged() as stage,
         stores.writing(stage(options.vis), "w") as file,
         progress("init", sum(len(window.rows) for window in windows), "rows") as report,
     ):
-
-        def count(rows: int) -> None:
-            nonlocal done
-            report(done := done + rows, "")
-
-        for layout, column in zip(layouts, columns, strict=True):
-            dropped += _copy_set(layout, column, options, observation.centre, edges, file, parts, count)
+        copier = _Copier(file, options, edges, report)
+        for index, (layout, column, source) in enumerate(zip(layouts, columns, sets, strict=True)):
+            copier.copy_set(index, layout, column, observation.centre, source.observation.stokes_convention)
+        parts, dropped = copier.parts, copier.dropped
         reasons = ", ".join(f"{number} {reason}" for reason, number in dropped.items()) or "none"
         if not (samples := sum(part.samples for part in parts)):
             raise InputError(
@@ -273,7 +240,15 @@ def run(options: InitOptions) -> dict[str, Any]:
             _finish_band(i, [part for part in parts if part.band == i], options.measure_noise)
             for i in range(options.bands)
         ]
-        content = repr([observation, bands, [(part.checksum, part.scale) for part in parts]])
+        content = repr(
+            [
+                observation,
+                [source.observation for source in sets],
+                bands,
+                copier.checksum,
+                [part.scale for part in parts],
+            ]
+        )
         store = stores.VisStore(
             options.vis,
             hashlib.sha256(content.encode()).hexdigest()[:16],
@@ -281,6 +256,7 @@ def run(options: InitOptions) -> dict[str, Any]:
             bands,
             max(part.longest for part in parts),
         )
+        stores.describe_sets(file, sets)
         stores.describe(
             file, stores.VIS, store.fingerprint, store.description() | {"options": recorded(options)}
         )
