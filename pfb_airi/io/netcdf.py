@@ -1,7 +1,7 @@
 """netCDF-4 files through h5py: HDF5 files whose arrays are tied to named dimensions.
 
 h5netcdf reads them. It is not used to write them, because it cannot make one array a view of
-another, and it is several times slower with the thousands of arrays of a spectral cube.
+another, and it is slow with the thousands of arrays of a spectral cube.
 """
 
 import io
