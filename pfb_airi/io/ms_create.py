@@ -1,6 +1,7 @@
 """Making a new Measurement Set: one field, one window, and the correlations XX and YY."""
 
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -11,12 +12,14 @@ import numpy as np
 from casacore import tables
 
 from pfb_airi.core import Array
-from pfb_airi.errors import InputError, ResourceError
+from pfb_airi.errors import InputError
+from pfb_airi.io import ms_disk
 from pfb_airi.io.atomic import partial_name
-from pfb_airi.io.ms_layout import open_table
+from pfb_airi.io.ms_tables import open_table
 from pfb_airi.io.stores import Observation
 
 MARK = "PFB_AIRI_SIMULATION"  # a keyword of the sets that may be replaced
+_EMPTY_BYTES, _EMPTY_FILE_BYTES = 2**20, 2**16  # more than a set with no rows takes, and its largest file
 
 
 @dataclass(frozen=True)
@@ -93,6 +96,9 @@ def creating(
     partial, shape = partial_name(path), [len(frequency), 2]
     path.parent.mkdir(parents=True, exist_ok=True)
     shutil.rmtree(partial, ignore_errors=True)
+    # casacore aborts if it cannot make the empty tables, so the room for those is checked first.
+    subtable_bytes = 32 * len(frequency) + 400 * len(antennas.names)
+    ms_disk.require_room(path, _EMPTY_BYTES + subtable_bytes, _EMPTY_FILE_BYTES + subtable_bytes)
     columns = [
         tables.makearrcoldesc(name, value, 2, shape, "TiledColumnStMan", name, valuetype=kind)
         for name, value, kind in (("DATA", 0j, "complex"), ("FLAG", False, "boolean"))
@@ -100,20 +106,22 @@ def creating(
     columns += [
         tables.makearrcoldesc(name, 0.0, 1, [2], options=5, valuetype="float") for name in ("WEIGHT", "SIGMA")
     ]
-    try:
-        with tables.default_ms(str(partial), tables.maketabdesc(columns)) as main:
+    with ms_disk.discarding(partial):
+        # casacore remembers a table that it could not save by its path, so each attempt has its own.
+        partial.mkdir()
+        made = Path(tempfile.mkdtemp(dir=partial)) / path.name
+        with (
+            ms_disk.write_errors(path),
+            ms_disk.closing(tables.default_ms(str(made), tables.maketabdesc(columns))) as main,
+        ):
             main.putkeyword(MARK, path.name)
             main.putcolkeyword("UVW", "MEASINFO", {"type": "uvw", "Ref": "J2000"})
             for name, content in _subtables(antennas, observation, frequency, width, duration).items():
-                with tables.table(str(partial / name), readonly=False, ack=False) as table:
+                with ms_disk.closing(tables.table(str(made / name), readonly=False, ack=False)) as table:
                     table.addrows(len(next(iter(content.values()))))
                     for column, values in content.items():
                         table.putcol(column, values)
             yield main
         check_replaceable(path)
         shutil.rmtree(path, ignore_errors=True)
-        partial.rename(path)
-    except RuntimeError as error:
-        raise ResourceError(f"cannot write {path}; is the disk full? {error}") from error
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
+        made.rename(path)
