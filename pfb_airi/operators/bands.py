@@ -1,9 +1,13 @@
-"""Splitting channels into bands."""
+"""Splitting channels into bands, and sharing the bands' models out among channels."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from pfb_airi.core import Array
 from pfb_airi.errors import InputError
+
+THIN = 0.2  # of a band's weight: a band with less is too noisy to say how the other's spectrum slopes
 
 
 def band_edges(frequency: Array, width: Array, bands: int) -> Array:
@@ -16,17 +20,47 @@ def band_edges(frequency: Array, width: Array, bands: int) -> Array:
     return gaps[np.arange(1, bands) * (len(gaps) + 1) // bands - 1]
 
 
-def band_shares(frequency: Array, centres: Array, widths: Array, smooth: bool) -> Array:
-    """How much of each band's model each channel takes, [band, channel]; `centres` ascend.
+def band_limits(frequency: Array, width: Array, bands: int) -> Array:
+    """[band, 2]: from the bottom of each band's first channel to the top of its last."""
+    band = np.searchsorted(band_edges(frequency, width, bands), frequency)
+    low, high = frequency - width / 2, frequency + width / 2
+    return np.array([(low[band == index].min(), high[band == index].max()) for index in range(bands)])
 
-    A smooth spectrum is linear between the bands' centres, and goes on to the outer bands' edges.
-    """
-    if not smooth or len(centres) == 1:
-        nearest = np.argmin(np.abs(frequency - centres[:, None]) - widths[:, None] / 2, axis=0)
-        return (nearest == np.arange(len(centres))[:, None]).astype(float)
-    held = frequency.clip(centres[0] - widths[0] / 2, centres[-1] + widths[-1] / 2)
-    lower = (np.searchsorted(centres, held) - 1).clip(0, len(centres) - 2)
-    along = (held - centres[lower]) / np.diff(centres)[lower]
-    shares, channels = np.zeros((len(centres), len(frequency))), np.arange(len(frequency))
-    shares[lower, channels], shares[lower + 1, channels] = 1 - along, along
-    return shares
+
+@dataclass(frozen=True)
+class Spectrum:
+    """The bands that have a model, by ascending frequency."""
+
+    centres: Array  # the frequency at which each model holds
+    widths: Array  # of the channels that had data
+    limits: Array  # [band, 2], of all its channels, flagged or not
+    weights: Array  # in any unit
+
+    def owners(self, frequency: Array) -> Array:
+        """The band that each channel is in, or else the nearest."""
+        outside = np.maximum(self.limits[:, :1] - frequency, frequency - self.limits[:, 1:])
+        return np.argmin(outside, axis=0)
+
+    def shares(self, frequency: Array, smooth: bool) -> Array:
+        """How much of each band's model each channel takes, [band, channel].
+
+        A smooth spectrum is linear between the bands' centres, and goes on to the outer bands' edges.
+        In each band it passes over the bands that are thin beside that one.
+        """
+        owners, shares = self.owners(frequency), np.zeros((len(self.centres), len(frequency)))
+        for band in np.unique(owners):
+            channels = np.flatnonzero(owners == band)
+            used = np.flatnonzero(self.weights >= THIN * self.weights[band])
+            if not smooth or len(used) == 1:
+                shares[band, channels] = 1
+                continue
+            centres, first, last = self.centres[used], used[0], used[-1]
+            # A slope that was measured over a few channels is not carried far beyond them.
+            held = frequency[channels].clip(
+                max(self.limits[first, 0], centres[0] - self.widths[first]),
+                min(self.limits[last, 1], centres[-1] + self.widths[last]),
+            )
+            lower = (np.searchsorted(centres, held) - 1).clip(0, len(centres) - 2)
+            along = (held - centres[lower]) / np.diff(centres)[lower]
+            shares[used[lower], channels], shares[used[lower + 1], channels] = 1 - along, along
+        return shares

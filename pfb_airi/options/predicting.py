@@ -26,6 +26,7 @@ class DegridOptions(Distributed, Selection):
     )
     stokes_convention: str | None = option(
         "str",
-        "Write XX = YY = I (mean) or I / 2 (sum). Default: what the model was imaged with, else mean.",
+        "Write XX = YY = I (mean) or I / 2 (sum). Default: what the model was imaged with, else what the "
+        "set records, else mean.",
         choices=CONVENTIONS,
     )
