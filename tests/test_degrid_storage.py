@@ -210,20 +210,29 @@ def test_subtraction_in_a_set_that_has_grown(imager):
 STOPPED = """
 import os, sys
 from pfb_airi.cli import main
-from pfb_airi.io import ms_cells, ms_write
-ms_cells.WRITTEN_VALUES, write, calls = 800, ms_write.Piece.write, []
+from pfb_airi.io import ms_cells, ms_disk, ms_target, ms_write
+ms_cells.WRITTEN_VALUES, calls = 800, []
+owner, name, last = eval(sys.argv[2])
+original = getattr(owner, name)
 def counted(*given):
-    write(*given)
+    original(*given)
     calls.append(1)
-    if len(calls) == 8:
+    if len(calls) == last:
         os.kill(os.getpid(), int(sys.argv[1]))
-ms_write.Piece.write = counted
-main(sys.argv[2:])
+setattr(owner, name, counted)
+main(sys.argv[3:])
 """
 
 
-@pytest.mark.parametrize(("number", "code"), [(signal.SIGTERM, 143), (signal.SIGKILL, -9)])
-def test_a_stopped_subtraction_changes_nothing(imager, number, code):
+@pytest.mark.parametrize(
+    ("number", "code", "after"),
+    [
+        (signal.SIGTERM, 143, "ms_write.Piece, 'write', 8"),
+        (signal.SIGKILL, -9, "ms_write.Piece, 'write', 8"),
+        (signal.SIGTERM, 143, "ms_disk, 'require_room_to_save', 3"),  # as the first draft closes
+    ],
+)
+def test_a_stopped_subtraction_changes_nothing(imager, number, code, after):
     window = calibrated()
     members = [imager.ms(window.rows(window["SCAN_NUMBER"] == scan)) for scan in (1, 2)]
     ms, model = join(imager.folder / "a.mms", *members), sky_model(imager)
@@ -239,7 +248,7 @@ def test_a_stopped_subtraction_changes_nothing(imager, number, code):
         "--overwrite-data",
     ]
     result = subprocess.run(
-        [sys.executable, "-c", STOPPED, *map(str, [int(number), *words])], capture_output=True
+        [sys.executable, "-c", STOPPED, *map(str, [int(number), after, *words])], capture_output=True
     )
     assert result.returncode == code and names(ms) == before
     assert np.array_equal(column(ms, "CORRECTED_DATA"), window["CORRECTED_DATA"])
@@ -247,6 +256,23 @@ def test_a_stopped_subtraction_changes_nothing(imager, number, code):
     pfb_airi.degrid(ms=ms, prefix=model, **IN_PLACE)
     np.testing.assert_allclose(column(ms, "CORRECTED_DATA"), 2 * window["DATA"] - hands(window), atol=5e-5)
     assert files(members[0]) - listed in ({f"table.f{n}", f"table.f{n}_TSM1"} for n in (1, 2))
+
+
+def test_a_signal_does_not_part_the_members_of_a_multi_ms(imager):
+    window = observe()
+    ms = join(imager.folder / "a.mms", *(imager.ms(window.rows(window["SCAN_NUMBER"] == n)) for n in (1, 2)))
+    words = [
+        int(signal.SIGTERM),
+        "ms_target.Target, 'save', 1",
+        "degrid",
+        "--ms",
+        ms,
+        "--prefix",
+        sky_model(imager),
+    ]
+    result = subprocess.run([sys.executable, "-c", STOPPED, *map(str, words)], capture_output=True, text=True)
+    assert result.returncode == 143 and "complete" in result.stderr
+    np.testing.assert_allclose(column(ms, "MODEL_DATA"), hands(window), atol=5e-5)
 
 
 def test_a_partial_column_of_an_old_release_is_removed(imager):
