@@ -17,7 +17,7 @@ import numpy as np
 from casacore import tables
 
 from pfb_airi.core import Array
-from pfb_airi.errors import InputError, InterruptError
+from pfb_airi.errors import InputError
 from pfb_airi.io import casa_keywords, ms_cells, ms_disk
 from pfb_airi.io.ms_layout import Layout, Window
 from pfb_airi.io.ms_parts import find_parts
@@ -54,6 +54,9 @@ class Piece:
 @dataclass(frozen=True)
 class Writer:
     targets: list[Target]
+    virtual: list[tuple[Any, set[int]]]  # tables that hold CASA's virtual models, and the fields to clear
+    views: dict[Path, Columns]
+    locks: ExitStack
 
     def blocks(self, window: Window, samples: int) -> list[list[Piece]]:
         """The window's rows in blocks of about this many rows times selected channels."""
@@ -71,6 +74,30 @@ class Writer:
         for piece, middle in zip(pieces, np.cumsum(sizes) - sizes / 2, strict=True):
             blocks.setdefault(int(middle * count / sizes.sum()), []).append(piece)
         return list(blocks.values())
+
+    def keep(self) -> None:
+        """Make what was written take effect, and let go of the sets."""
+        for target in self.targets:
+            target.finish()
+        # The members of a multi-MS must all have the same columns, so these steps are not interrupted.
+        with deferred_termination() as stop:
+            for target in self.targets:
+                target.save()
+            for table, fields in self.virtual:
+                casa_keywords.remove_virtual_models(table, fields)
+                table.flush()
+            for target in self.targets:
+                target.keep()
+            self.locks.close()
+            for path, columns in self.views.items():
+                _show_in_view(path, columns)
+            if removed := sorted(set().union(*(fields for _, fields in self.virtual))):
+                log.warning(
+                    "removed CASA's virtual model of field %s, which would override MODEL_DATA",
+                    ", ".join(map(str, removed)),
+                )
+            if stop.is_set():
+                log.warning("the signal came too late: every column is complete, so do not subtract again")
 
 
 def _check(plan: Plan, overwrite_data: bool) -> None:
@@ -171,13 +198,13 @@ def _plan(given: list[Path], sets: list[tuple[Layout, Columns]]) -> tuple[list[P
 
 @contextmanager
 def writing(given: list[Path], sets: list[tuple[Layout, Columns]], overwrite_data: bool) -> Iterator[Writer]:
-    """Lock the `given` sets, whose layouts are in `sets`. What is written is kept if no error follows."""
+    """Lock the `given` sets, whose layouts are in `sets`. What is not kept is given up."""
     plans, views = _plan(given, sets)
     for plan in plans:
         _check(plan, overwrite_data)
     for path in views:
         ms_disk.require_writable(path)
-    with ExitStack() as held, ExitStack() as stack:
+    with ExitStack() as stack:
         targets = [stack.enter_context(open_target(plan)) for plan in plans]
         virtual = _virtual_models(targets, stack)
         for target in targets:
@@ -185,25 +212,4 @@ def writing(given: list[Path], sets: list[tuple[Layout, Columns]], overwrite_dat
         _make_room(targets)
         for target in targets:
             target.add_missing()
-        yield Writer(targets)
-        for target in targets:
-            target.finish()
-        # The members of a multi-MS must all have the same columns, so these steps are not interrupted.
-        stop = held.enter_context(deferred_termination())
-        for target in targets:
-            target.save()
-        for table, fields in virtual:
-            casa_keywords.remove_virtual_models(table, fields)
-            table.flush()
-        for target in targets:
-            target.keep()
-        stack.close()
-        for path, columns in views.items():
-            _show_in_view(path, columns)
-    if removed := sorted(set().union(*(fields for _, fields in virtual))):
-        log.warning(
-            "removed CASA's virtual model of field %s, which would override MODEL_DATA in all its rows",
-            ", ".join(map(str, removed)),
-        )
-    if stop.is_set():
-        raise InterruptError("stopped by a signal, after every column was complete: do not subtract again")
+        yield Writer(targets, virtual, views, stack)

@@ -86,19 +86,20 @@ def run(options: DegridOptions) -> dict[str, Any]:
     rotations = [model.rotation(layout) for layout in layouts]
     spectrum = model.spectrum(_imaged_windows(layouts, options))
     total, done = sum(len(window.rows) for layout in layouts for window in layout.windows), 0
-    with (
-        ms_write.writing(options.ms, sets, options.overwrite_data) as writer,
-        connect(options.threads, options.workers, options.scheduler) as cluster,
-        progress("degrid", total, "rows") as report,
-    ):
-        factors = _hand_factors(layouts, model, options)
-        for layout, rotation, factor in zip(layouts, rotations, factors, strict=True):
-            for window in layout.windows:
-                shares = factor * spectrum.shares(window.frequency, options.spectrum == "smooth")
-                predict = Prediction(model.planes, window.frequency, shares, rotation)
-                share = -(-len(window.rows) * len(window.channels) // cluster.size)
-                blocks = writer.blocks(window, min(block_samples(model.geometry), share))
-                for rows in _write_blocks(blocks, predict, cluster, options):
-                    report(done := done + rows, "")
+    with ms_write.writing(options.ms, sets, options.overwrite_data) as writer:
+        with (
+            connect(options.threads, options.workers, options.scheduler) as cluster,
+            progress("degrid", total, "rows") as report,
+        ):
+            factors = _hand_factors(layouts, model, options)
+            for layout, rotation, factor in zip(layouts, rotations, factors, strict=True):
+                for window in layout.windows:
+                    shares = factor * spectrum.shares(window.frequency, options.spectrum == "smooth")
+                    predict = Prediction(model.planes, window.frequency, shares, rotation)
+                    share = -(-len(window.rows) * len(window.channels) // cluster.size)
+                    blocks = writer.blocks(window, min(block_samples(model.geometry), share))
+                    for rows in _write_blocks(blocks, predict, cluster, options):
+                        report(done := done + rows, "")
+        writer.keep()
     log.info("wrote %d rows of %s", total, options.model_column)
     return {"rows": total, "seconds": time.perf_counter() - started}
