@@ -13,13 +13,13 @@ from pfb_airi.errors import InputError
 from pfb_airi.io import images, ms_layout
 from pfb_airi.io.fits import Plane
 from pfb_airi.io.ms_layout import Layout, Window
+from pfb_airi.io.stores import MOST_CHANNELS
 from pfb_airi.operators import rephase
 from pfb_airi.operators.bands import Spectrum, band_limits
 from pfb_airi.operators.gridder import Gridder
 from pfb_airi.resources import require_memory
 
 ACCURACY = 1e-5
-MOST_CHANNELS = 2**16 - 1  # that ducc0 takes at once
 LIMIT_CARDS = ("BANDLOW", "BANDHIGH")  # hertz: the edges of a band's channels, flagged or not
 # Our inverse variance; WSClean's sum of the data's weights, and of the imaging weights.
 _WEIGHT_CARDS = ("IMGWT", "WSCVWSUM", "WSCIMGWG")
