@@ -258,3 +258,6 @@ def test_ambiguous_antenna_lines_are_refused(tmp_path):
     ):
         with pytest.raises(InputError, match=cause):
             antennas(tmp_path, "", *endings)
+    for first in ("#N/A,2006797.8,-3239112.7", "5109243,2;2006797,8;-3239112,7;A"):
+        with pytest.raises(InputError, match="line 1"):
+            antennas(tmp_path, first, "a", "b")

@@ -11,7 +11,8 @@ from pfb_airi.errors import InputError
 from pfb_airi.io.ms_create import Antennas
 
 DEFAULT_DIAMETER = 12.0
-_BEFORE_COMMENT = re.compile(r'(?:"[^"]*"|[A-Za-z]#|[^#])*')
+# A hash starts a comment, unless it is in a name or is a spreadsheet's error, such as #N/A or #REF!.
+_BEFORE_COMMENT = re.compile(r'(?:"[^"]*"|[A-Za-z]#|#N/A|#[A-Z/0]+[!?]|[^#])*')
 _DIAMETER = re.compile(r"[-+]?(?!0\d)(\d+|\d*\.\d*(e[-+]?\d+)?) ?m?", re.I)
 _HEADINGS = {"diameter": re.compile("dia|dish", re.I), "name": re.compile("name|ant|station|pad|id", re.I)}
 
@@ -84,7 +85,8 @@ def read_antennas(path: Path) -> Antennas:
     for number, text in enumerate(path.read_text(encoding="utf-8-sig", errors="replace").splitlines(), 1):
         fields = _fields(text)
         values = [_number(field) for field in fields]
-        if not lines and sum(map(math.isfinite, values)) < 2:  # a title, or the headings
+        numbers = sum(bool(re.fullmatch(r'[-+−"]*\d[-+\d.,e"]*', field, re.I)) for field in fields)
+        if not lines and numbers < 2:  # a title, or the headings
             headings = _fields(re.sub(r"\(.*?\)|\[.*?\]", "", text).lstrip("# "))
             if len(headings) > 3 and re.search(r"(\b|_)z(\b|_)", headings[2], re.I):
                 heading = headings[3]

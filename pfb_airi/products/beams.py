@@ -21,7 +21,10 @@ def covariance(beam: Beam, cell: float) -> Array:
 
 
 def _main_lobe(psf: Array) -> tuple[Array, Array, Array]:
-    """Offsets and values of the pixels that slope down from the middle one, as far as `MAIN_LOBE`."""
+    """Offsets and values of the pixels that slope down from the middle one, as far as `MAIN_LOBE`.
+
+    The lobe is grown downhill, because a plain threshold would take in sidelobes that touch it.
+    """
     row, column = (side // 2 for side in psf.shape)
     reach = 8
     while True:

@@ -5,6 +5,7 @@ import io
 import logging
 import math
 import re
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -113,5 +114,6 @@ def run(options: FluxOptions) -> dict[str, Any]:
     _write(table := Table({name: [row[name] for row in rows] for name in names}, units=UNITS), output)
     for name in UNITS:
         table[name].format = ".6g"
-    print("\n".join(table.pformat(max_lines=-1, max_width=-1)))
+    shown, encoding = "\n".join(table.pformat(max_lines=-1, max_width=-1)), sys.stdout.encoding or "utf-8"
+    print(shown.encode(encoding, "backslashreplace").decode(encoding))  # a label may not fit the locale
     return {"rows": rows}
