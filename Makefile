@@ -50,19 +50,12 @@ shelf: $(LEVELS:%=$(SHELF)/airi-%.safetensors)
 	cp $^ $(^:.safetensors=.json) pfb_airi/priors/weights/
 
 TRAIN := $(BIN)/pfb-airi train --threads 1
-EASY := $(TRAIN) --noise-level 1e-6 --hard-cases false
 
 $(SHELF)/base.safetensors: | install
-	$(EASY) --output $@ --steps 26000 --seed 0
+	$(TRAIN) --output $@ --noise-level 1e-6 --steps 26000 --seed 0
 
-$(SHELF)/refined.safetensors: $(SHELF)/base.safetensors
-	$(EASY) --output $@ --initial $< --steps 2400 --learning-rate 2e-4 --seed 7
+$(SHELF)/tuned.safetensors: $(SHELF)/base.safetensors
+	$(TRAIN) --output $@ --noise-level 1e-6 --initial $< --steps 5500 --learning-rate 2e-4 --seed 7
 
-$(SHELF)/polished.safetensors: $(SHELF)/refined.safetensors
-	$(EASY) --output $@ --initial $< --steps 700 --learning-rate 6e-5 --seed 1
-
-$(SHELF)/hardened.safetensors: $(SHELF)/polished.safetensors
-	$(TRAIN) --output $@ --noise-level 1e-6 --initial $< --steps 2400 --learning-rate 2e-4 --seed 7
-
-$(SHELF)/airi-%.safetensors: $(SHELF)/hardened.safetensors
+$(SHELF)/airi-%.safetensors: $(SHELF)/tuned.safetensors
 	$(TRAIN) --output $@ --noise-level $* --initial $< --steps 700 --learning-rate 6e-5 --seed $(SEED_$*)

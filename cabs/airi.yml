@@ -22,6 +22,10 @@ cabs:
         info: Store that `grid` wrote.
         dtype: File
         required: true
+      overwrite:
+        info: Allow replacing files that this prefix did not make, such as WSClean's images.
+        dtype: bool
+        default: false
       threads:
         info: 'Threads to use. Default: every core that the process may run on.'
         dtype: int

@@ -24,10 +24,12 @@ cabs:
         path_policies:
           access_parent: true
       column:
-        info: 'Data column. Default: CORRECTED_DATA if it is filled, else DATA.'
+        info: 'Data column, or several, such as CORRECTED_DATA,DATA, for the first that each set has filled. Default:
+          CORRECTED_DATA if any set has values in it, else DATA.'
         dtype: str
       field:
-        info: Field, by id or name. Needed when several have data.
+        info: Field, by id or name; or several that are one target, such as 0,2~3 or all. Needed when several targets
+          have data.
         dtype: Union[int, str]
         policies:
           repeat: ','
@@ -80,7 +82,8 @@ cabs:
         - smooth
         - steps
       stokes-convention:
-        info: 'Write XX = YY = I (mean) or I / 2 (sum). Default: what the model was imaged with, else mean.'
+        info: 'Write XX = YY = I (mean) or I / 2 (sum). Default: what the model was imaged with, else what the set
+          records, else mean.'
         dtype: str
         choices:
         - mean

@@ -28,13 +28,18 @@ cabs:
         dtype: float
         default: 0.1
       source:
-        info: Images to read; auto takes our models, and the restored images of other imagers.
+        info: Images to read. With auto, our own runs are measured on the model, to which flux adds the residual's
+          flux, and other imagers' runs on the restored image.
         dtype: str
         default: auto
         choices:
         - auto
         - model
         - image
+      overwrite:
+        info: Allow replacing files that this prefix did not make, such as WSClean's images.
+        dtype: bool
+        default: false
       prefix:
         info: Prefix of the images to measure.
         dtype: File

@@ -22,6 +22,10 @@ cabs:
         info: Store that `init` wrote.
         dtype: File
         required: true
+      overwrite:
+        info: Allow replacing files that this prefix did not make, such as WSClean's images.
+        dtype: bool
+        default: false
       size:
         info: 'Pixels on a side, or WIDTHxHEIGHT. Default: enough for the primary beam, up to 4096.'
         dtype: Union[int, str, List[int]]

@@ -15,10 +15,12 @@ cabs:
         dtype: List[MS]
         required: true
       column:
-        info: 'Data column. Default: CORRECTED_DATA if it is filled, else DATA.'
+        info: 'Data column, or several, such as CORRECTED_DATA,DATA, for the first that each set has filled. Default:
+          CORRECTED_DATA if any set has values in it, else DATA.'
         dtype: str
       field:
-        info: Field, by id or name. Needed when several have data.
+        info: Field, by id or name; or several that are one target, such as 0,2~3 or all. Needed when several targets
+          have data.
         dtype: Union[int, str]
         policies:
           repeat: ','
@@ -56,12 +58,21 @@ cabs:
           first set''s.'
         dtype: str
       stokes-convention:
-        info: I = (XX + YY) / 2 (mean), or I = XX + YY (sum) for data that ASKAPsoft calibrated.
+        info: 'I = (XX + YY) / 2 (mean), or I = XX + YY (sum) for data that ASKAPsoft calibrated. Default: what
+          each set records, else mean.'
         dtype: str
-        default: mean
         choices:
         - mean
         - sum
+      keep-correlations:
+        info: 'Correlations to store beside Stokes I: all, the parallel hands, or none for the smallest and quickest
+          stores.'
+        dtype: str
+        default: all
+        choices:
+        - all
+        - parallel
+        - none
       measure-noise:
         info: Scale the weights to the noise in the data. If false, they are taken as 1 / variance of a real part.
         dtype: bool

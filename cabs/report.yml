@@ -18,6 +18,10 @@ cabs:
         skip_freshness_checks: true
         path_policies:
           write_parent: true
+      overwrite:
+        info: Allow replacing files that this prefix did not make, such as WSClean's images.
+        dtype: bool
+        default: false
     outputs:
       output:
         info: 'Page to write. Default: the first PREFIX-report.html.'

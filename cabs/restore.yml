@@ -22,6 +22,10 @@ cabs:
         info: Store that `grid` wrote.
         dtype: File
         required: true
+      overwrite:
+        info: Allow replacing files that this prefix did not make, such as WSClean's images.
+        dtype: bool
+        default: false
       primary-beam:
         info: 'Correct for the primary beam: askap, meerkat, vla, or a FITS image or cube of its power.'
         dtype: str

@@ -10,6 +10,10 @@ cabs:
       repeat: repeat
       skip_implicits: true
     inputs:
+      overwrite:
+        info: Allow replacing files that this prefix did not make, such as WSClean's images.
+        dtype: bool
+        default: false
       threads:
         info: 'Threads to use. Default: every core that the process may run on.'
         dtype: int

@@ -18,6 +18,10 @@ cabs:
         skip_freshness_checks: true
         path_policies:
           write_parent: true
+      overwrite:
+        info: Allow replacing files that this prefix did not make, such as WSClean's images.
+        dtype: bool
+        default: false
       primary-beam:
         info: 'Correct for the primary beam: askap, meerkat, vla, or a FITS image or cube of its power.'
         dtype: str
@@ -32,7 +36,8 @@ cabs:
         dtype: float
         default: 0.1
       source:
-        info: Images to read; auto takes our models, and the restored images of other imagers.
+        info: Images to read. With auto, our own runs are measured on the model, to which flux adds the residual's
+          flux, and other imagers' runs on the restored image.
         dtype: str
         default: auto
         choices:

@@ -10,13 +10,17 @@ cabs:
       repeat: repeat
       skip_implicits: true
     inputs:
+      overwrite:
+        info: Allow replacing files that this prefix did not make, such as WSClean's images.
+        dtype: bool
+        default: false
       threads:
         info: 'Threads to use. Default: every core that the process may run on.'
         dtype: int
       architecture:
-        info: compact is trained inside the solver; dncnn is the published network, trained on white noise.
+        info: compact, the default, is trained inside the solver; dncnn is the published network, trained on white
+          noise.
         dtype: str
-        default: compact
         choices:
         - compact
         - dncnn
@@ -24,9 +28,8 @@ cabs:
         info: 'Channels of the network. Default: 32 for compact, 64 for dncnn.'
         dtype: int
       depth:
-        info: Layers of a DnCNN.
+        info: 'Layers of a DnCNN. Default: 20.'
         dtype: int
-        default: 20
       noise-level:
         info: Noise level sigma_s, for images of peak 1.
         dtype: float
@@ -41,11 +44,6 @@ cabs:
       initial:
         info: Denoiser to fine-tune; it sets the architecture.
         dtype: File
-      hard-cases:
-        info: Also train a compact network on sources between pixels and on errors that cluster round sources. The
-          shipped ones met those only in their last fine-tuning.
-        dtype: bool
-        default: true
       steps:
         info: Optimiser steps.
         dtype: int

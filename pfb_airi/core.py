@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 Array = npt.NDArray[Any]
 LIGHT_SPEED = 299792458.0
@@ -103,14 +100,16 @@ class Band:
     frequency: float
     bandwidth: float
     samples: int = 0
-    weight_sum: float = 0.0
+    weight_sum: float = 0.0  # of the imaging weights, before they were normalised
     operator_norm: float = 0.0  # L = |H|
-    noise_level: float = 0.0  # sigma, Jy/pixel
+    noise_level: float = 0.0  # the thermal one, in Jy/pixel
     image_noise: float = 0.0  # thermal rms of the dirty image, Jy/beam
     noise_is_bound: bool = False  # the sky may have raised the estimate of the noise
     accuracy: float = 1e-4  # that the gridder needs to keep its errors under the noise
     shortest_baseline: float = 0.0  # wavelengths
     w_rms: float = 0.0  # wavelengths
+    lowest: float = 0.0  # the edges of its channels, flagged or not; 0 in a store of version 1
+    highest: float = 0.0
 
     @property
     def gradient_noise(self) -> float:
@@ -120,36 +119,3 @@ class Band:
     @property
     def mfs_weight(self) -> float:
         return self.image_noise**-2 if self.samples else 0.0
-
-
-class Hessian(Protocol):
-    """x -> Re A' diag(weights) A x, from Jy/pixel to Jy/beam."""
-
-    def __call__(self, image: Array, /) -> Array: ...
-
-
-class Prior(Protocol):
-    """The backward step. Images are [y, x] tensors, and `level` is in their units."""
-
-    def adapt(self, guide: Tensor, model: Tensor, level: float, boost: float) -> None:
-        """Prepare for a round of iterations at the noise level `level * boost`.
-
-        `guide` is `model` after one gradient step.
-        """
-
-    def __call__(self, image: Tensor) -> Tensor: ...
-
-    @property
-    def provisional(self) -> bool:
-        """Whether it may yet change by more than the model's own change shows, so the run must go on."""
-
-    def release(self) -> None:
-        """Free what the next `adapt` can rebuild, to make room for the gridder."""
-
-    def state(self) -> dict[str, Tensor]:
-        """What a checkpoint must hold for the next round to come out the same."""
-
-    def restore(self, state: dict[str, Tensor]) -> None:
-        """Go on from a `state`; from an empty one, forget the rounds so far."""
-
-    def summary(self) -> dict[str, Any]: ...

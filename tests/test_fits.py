@@ -341,3 +341,10 @@ def test_imaging_does_not_import_the_readers_of_foreign_images(clean_ms, tmp_pat
         "assert not {'astropy.wcs', 'radio_beam'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program, clean_ms, tmp_path / "a"], check=True)
+
+
+def test_simulate_takes_the_scale_and_the_unit_from_the_sky(tmp_path):
+    sky = write(tmp_path / "sky.fits", flips=(0,), BUNIT="mJy/pix", CUNIT2="arcsec", CRVAL2=0.0, CDELT2=8.0)
+    pfb_airi.simulate(ms=tmp_path / "a.ms", sky=sky, antenna_count=4, integrations=2, channels=1, threads=1)
+    np.testing.assert_allclose(read(tmp_path / "a", "truth"), PIXELS / 1e3, rtol=1e-5)
+    assert header(tmp_path / "a", "truth")["CDELT2"] == pytest.approx(STEP)

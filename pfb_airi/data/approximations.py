@@ -1,22 +1,26 @@
-"""Which operators a band's solver uses."""
+"""Which PSFs approximate the Hessian between major cycles, and making them."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import combinations_with_replacement
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pfb_airi.core import Array, Band, Geometry, Hessian
-from pfb_airi.data.measurement import Measurement, gridding_bytes
-from pfb_airi.io.stores import GridStore
-from pfb_airi.operators import norm
+from pfb_airi.core import Array, Band, Geometry
+from pfb_airi.data.blocks import gridding_bytes
+from pfb_airi.data.coverage import joint_image
+from pfb_airi.data.measurement import Measurement
+from pfb_airi.interfaces import Hessian
 from pfb_airi.operators.convolution import COARSE, tapered_convolution, whole_convolution
+from pfb_airi.operators.spectrum import SpectralBasis
 from pfb_airi.resources import available_memory
 
-Approximation = Callable[[Tensor], Tensor]  # of H / L
 SMALL_IMAGE = 800**2  # pixels up to which a doubled grid costs less than the major cycles that it saves
+WIDEST_DOUBLED = 0.35  # the direction cosine of a corner, beyond which a doubled image nears the horizon
+SHORTEST_TAPER = 64  # pixels
 
 
 def _coherence(geometry: Geometry, band: Band) -> float:
@@ -24,41 +28,62 @@ def _coherence(geometry: Geometry, band: Band) -> float:
     return 1 / max(math.pi * band.w_rms * max(geometry.shape) * geometry.cell**2, 1e-12)
 
 
+def choose_psfs(geometry: Geometry, band: Band) -> list[str]:
+    """The kinds of PSF to try, the quickest first. It depends on the free memory, so checkpoints keep it."""
+    if geometry.radius > WIDEST_DOUBLED or 8 * gridding_bytes(geometry, 0) > available_memory():
+        return ["tapered"]
+    narrow = _coherence(geometry, band) >= max(geometry.shape) / 2 and geometry.pixels <= SMALL_IMAGE
+    return ["doubled"] if narrow else ["tapered", "doubled"]
+
+
 @dataclass(frozen=True)
-class Plan:
-    """It depends on the free memory when a run starts, so checkpoints keep it."""
+class Approximations:
+    """A PSF is either "tapered", on a grid little larger than the image, or whole, on a "doubled" one."""
 
-    operator_norm: float
-    psfs: list[str]  # the stand-ins for the Hessian, each better than the one before
+    measurement: Measurement
+    band: Band
+    psfs: list[str]
+    _made: dict[tuple, Array] = field(default_factory=dict)  # kept for when the sky gains a plane
 
-    @staticmethod
-    def choose(geometry: Geometry, band: Band, hessian: Hessian, plain: bool) -> "Plan":
-        if plain:  # a step of 1.98 / L leaves no room for the few percent that `grid` may be low by
-            start = np.random.default_rng(0).standard_normal(geometry.shape, np.float32)
-            return Plan(max(band.operator_norm, norm.lanczos(hessian, start, 100, 1e-5)), [])
-        if geometry.radius > 0.35 or 8 * gridding_bytes(geometry, 0) > available_memory():
-            # A doubled image would cross the horizon, or not fit.
-            return Plan(band.operator_norm, ["tapered"])
-        narrow = _coherence(geometry, band) >= max(geometry.shape) / 2 and geometry.pixels <= SMALL_IMAGE
-        return Plan(band.operator_norm, ["doubled"] if narrow else ["tapered", "doubled"])
+    def name(self, rank: int) -> str:
+        return self.psfs[rank] if rank < len(self.psfs) else "exact"
 
-    def approximations(
-        self, store: GridStore, index: int, operator: Measurement, device: torch.device
-    ) -> list[Callable[[], Approximation]]:
-        geometry, band = store.geometry, store.bands[index]
+    def _moment(self, basis: SpectralBasis, power: int, shape: tuple[int, int], pixels: int) -> Array:
+        """The PSF of a source whose spectrum is a power of the basis's variable."""
+        measurement, geometry = self.measurement, self.measurement.store.geometry
+        spectrum = partial(basis.power, power) if power else None
+        if pixels > 1 or power:
+            return measurement.flat_psf(1e-3 if pixels > 1 else 1e-4, shape, pixels, spectrum)
+        if shape == geometry.shape:
+            return joint_image(measurement.store, measurement.bands, "psf")
+        return measurement.psf(self.band.accuracy, replace(geometry, height=shape[0], width=shape[1]))
 
-        def kernel(psf: Array) -> Tensor:
-            return torch.from_numpy(psf / self.operator_norm).to(device)
+    def _psfs(
+        self,
+        basis: SpectralBasis,
+        planes: int,
+        device: torch.device,
+        rows: int,
+        columns: int,
+        pixels: int = 1,
+    ) -> dict[tuple[int, int], Tensor]:
+        """The response of plane k to a point in plane l, for k <= l, divided by L."""
+        keys = [(power, (rows, columns), pixels) for power in range(2 * planes - 1)]
+        moments = [self._made[key] if key in self._made else self._moment(basis, *key) for key in keys]
+        if planes < len(basis):
+            self._made.update(zip(keys, moments, strict=True))
+        psfs = {}
+        for first, second in combinations_with_replacement(range(planes), 2):
+            factors = (basis.product(first, second) / self.band.operator_norm).astype(np.float32)
+            psf = sum(factor * moment for factor, moment in zip(factors, moments, strict=False))
+            psfs[first, second] = torch.from_numpy(np.asarray(psf)).to(device)
+        return psfs
 
-        def tapered() -> Approximation:
-            return tapered_convolution(
-                kernel(store.image(index, "psf")),
-                max(64, 2 * _coherence(geometry, band)),
-                lambda rows, columns: kernel(operator.coarse_psf(rows, columns, COARSE)),
-            )
-
-        def doubled() -> Approximation:
-            wide = replace(geometry, width=2 * geometry.width, height=2 * geometry.height)
-            return whole_convolution(kernel(operator.psf(band.accuracy, wide)), geometry.shape)
-
-        return [{"tapered": tapered, "doubled": doubled}[name] for name in self.psfs]
+    def make(self, rank: int, basis: SpectralBasis, planes: int, device: torch.device) -> Hessian | None:
+        geometry, psfs = self.measurement.store.geometry, partial(self._psfs, basis, planes, device)
+        if self.name(rank) == "tapered":
+            reach = max(SHORTEST_TAPER, 2 * _coherence(geometry, self.band))
+            return tapered_convolution(psfs(*geometry.shape), reach, partial(psfs, pixels=COARSE))
+        if self.name(rank) == "doubled":
+            return whole_convolution(psfs(2 * geometry.height, 2 * geometry.width), geometry.shape)
+        return None

@@ -1,122 +1,221 @@
-"""The exact operator of one band of a grid store, streamed in blocks and shared among workers."""
+"""The measurement operator of a grid store, applied block by block, here or on workers."""
 
+import hashlib
 import threading
-from dataclasses import dataclass, replace
-from functools import partial
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import TypeVar
 
 import numpy as np
 
 from pfb_airi.cluster import Cluster
 from pfb_airi.core import LIGHT_SPEED, Array, Geometry, Visibilities
-from pfb_airi.io import stores
-from pfb_airi.io.stores import Rows
+from pfb_airi.data import blocks
+from pfb_airi.data.blocks import Block, Samples
+from pfb_airi.io.stores import GridStore, band_group
+from pfb_airi.operators import direct_sum
 from pfb_airi.operators.gridder import Gridder
+from pfb_airi.operators.spectrum import SpectralBasis
+from pfb_airi.sky import Components
 
-_held = threading.local()  # the block that this thread read last
+T = TypeVar("T")
+MOST_KEPT_SAMPLES = 2**27  # of residuals that a thread keeps, so that it need not predict one sky twice
+_kept = threading.local()
 
 
-def block_samples(geometry: Geometry) -> int:
-    """Samples gridded at once. Each block pays for the image's FFTs, so it grows with the image."""
-    return max(2**23, 3 * geometry.pixels)
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """A sky in Jy, as the operator takes it. Plane k, and column k of the fluxes, have the spectrum k."""
 
+    planes: Array  # predicted by the gridder
+    components: Components  # predicted by a direct sum
+    basis: SpectralBasis
+    gridder: Gridder
 
-def gridding_bytes(geometry: Geometry, samples: int) -> float:
-    return 70 * geometry.pixels + 30 * min(samples, block_samples(geometry))
+    @cached_property
+    def fingerprint(self) -> bytes:
+        """Of the planes."""
+        return hashlib.sha1(np.ascontiguousarray(self.planes).data, usedforsecurity=False).digest()
+
+    def of_planes(self, samples: Samples, threads: int) -> Array:
+        gridder, spectra = replace(self.gridder, threads=threads), self.basis.at(samples.frequency)
+        total = np.zeros(samples.weighted.weight.shape, np.complex64)
+        for term, plane in enumerate(self.planes):
+            if plane.any():
+                predicted = gridder.predict(plane, samples.weighted)
+                total += predicted * spectra[..., term].astype(np.float32) if term else predicted
+        return total
+
+    def of_components(self, samples: Samples) -> Array:
+        spectra = self.basis.at(samples.frequency)
+        return direct_sum.predict(self.components, samples.weighted, spectra, self.gridder.geometry)
 
 
 @dataclass(frozen=True)
-class Block:
-    """Rows that are gridded in one call. Windows with few samples share a call, as single channels."""
+class Reweighting:
+    """Changes to the store's imaging weights, which sum to 1 in each band."""
 
-    path: Path
-    stamp: int  # tells this store from an earlier one of the same name
-    runs: tuple[Rows, ...]
+    shares: Mapping[str, float]  # a factor for each band, by the name of its group
+    dropped: Mapping[str, Array] = field(default_factory=dict)  # flat indices of samples, for each part
 
-    def weights(self) -> Visibilities:
-        if getattr(_held, "block", None) != self:
-            release()
-            _held.samples, _held.block = self._read(), self
-        return _held.samples
-
-    def _read(self) -> Visibilities:
-        parts = [stores.read_weights(self.path, run) for run in self.runs]
-        if len(parts) == 1:
-            return parts[0]
-        uvw = [(part.uvw[:, None] * part.frequency[:, None] / LIGHT_SPEED).reshape(-1, 3) for part in parts]
-        weight = np.concatenate([part.weight.reshape(-1, 1) for part in parts])
-        return Visibilities(np.concatenate(uvw), np.array([LIGHT_SPEED]), weight)
-
-    def data(self, vis: Path) -> Array:
-        parts = [stores.read_data(vis, run) for run in self.runs]
-        return parts[0] if len(parts) == 1 else np.concatenate([part.reshape(-1, 1) for part in parts])
+    def of(self, samples: Samples) -> Visibilities:
+        if not self.dropped and set(self.shares.values()) == {1}:
+            return samples.weighted
+        weight = samples.weighted.weight.copy()
+        for rows, values in samples.split(weight):
+            values *= np.float32(self.shares[rows.part.split("/")[1]])
+            if rows.part in self.dropped:
+                first = rows.start * rows.channels
+                indices = self.dropped[rows.part]
+                values.flat[indices[(indices >= first) & (indices < first + rows.samples)] - first] = 0
+        return replace(samples.weighted, weight=weight)
 
 
 def release() -> None:
-    _held.samples = _held.block = None
+    """Free the samples and residuals that this thread holds."""
+    blocks.release()
+    vars(_kept).clear()
 
 
-def _normal(gridder: Gridder, image: Array, block: Block, threads: int) -> Array:
-    return replace(gridder, threads=threads).normal(image, block.weights())
+def residual_of(samples: Samples, sky: Prediction, threads: int) -> Array:
+    """The data less the sky's visibilities. The result is kept for later calls, so it must not be changed."""
+    if getattr(_kept, "fingerprint", None) != sky.fingerprint:
+        _kept.fingerprint, _kept.less_planes, _kept.last = sky.fingerprint, {}, (None, None)
+    if (residual := _kept.less_planes.get(samples.block)) is None:
+        residual = sky.of_planes(samples, threads)
+        np.subtract(samples.data, residual, out=residual)
+        if sum(kept.size for kept in _kept.less_planes.values()) < MOST_KEPT_SAMPLES:
+            _kept.less_planes[samples.block] = residual
+    if not len(sky.components):
+        return residual
+    key = samples.block, *(values.tobytes() for values in vars(sky.components).values())
+    if _kept.last[0] != key:
+        _kept.last = key, residual - sky.of_components(samples)
+    return _kept.last[1]
 
 
-def _adjoint(gridder: Gridder, vis: Path | None, block: Block, threads: int) -> Array:
-    samples = block.weights()
-    data = block.data(vis) if vis else np.broadcast_to(np.complex64(1), samples.weight.shape)
-    return replace(gridder, threads=threads).adjoint(data, samples, long_sums=True)
+def _on_block(task: Callable[[Samples, int], T], block: Block, threads: int) -> T:
+    return task(block.load(), threads)
 
 
-def _coarse_psf(gridder: Gridder, cell: float, block: Block, threads: int) -> Array:
-    """The PSF, with no w-term, of the samples that cells of `cell` radians can hold."""
-    samples = block.weights()
-    fringes = np.hypot(*samples.uvw[:, :2].T) * (cell / LIGHT_SPEED)
-    rows = fringes * samples.frequency[0] < 0.5
-    weight = samples.weight[rows] * (fringes[rows, None] * samples.frequency < 0.5)
-    stretch = cell / gridder.geometry.cell
-    short = Visibilities(samples.uvw[rows] * [stretch, stretch, 0], samples.frequency, weight)
-    return replace(gridder, threads=threads).adjoint(np.ones_like(weight), short, long_sums=True)
+def _grid_terms(
+    values: Array, weighted: Visibilities, spectra: Array, gridder: Gridder, long_sums: bool = False
+) -> Array:
+    """An image of the values for each spectrum along the last axis of `spectra`."""
+    factors = np.moveaxis(spectra.astype(np.float32), -1, 0)
+    return np.stack(
+        [
+            gridder.adjoint(values if (item == 1).all() else values * item, weighted, long_sums)
+            for item in factors
+        ]
+    )
 
 
+def _residual_images(
+    sky: Prediction, weights: Reweighting, terms: slice, gridder: Gridder, samples: Samples, threads: int
+) -> Array:
+    spectra = sky.basis.at(samples.frequency)[..., terms]
+    residual, gridder = residual_of(samples, sky, threads), replace(gridder, threads=threads)
+    return _grid_terms(residual, weights.of(samples), spectra, gridder, long_sums=not sky.planes.any())
+
+
+def _normal(sky: Prediction, weights: Reweighting, samples: Samples, threads: int) -> Array:
+    predicted = sky.of_planes(samples, threads)
+    if len(sky.components):
+        predicted += sky.of_components(samples)
+    spectra = sky.basis.at(samples.frequency)[..., : len(sky.planes)]
+    return _grid_terms(predicted, weights.of(samples), spectra, replace(sky.gridder, threads=threads))
+
+
+def _dirty(gridder: Gridder, samples: Samples, threads: int) -> Array:
+    return replace(gridder, threads=threads).adjoint(samples.data, samples.weighted, long_sums=True)
+
+
+def _psf(
+    gridder: Gridder,
+    weights: Reweighting,
+    spectrum: Callable[[Array], Array] | None,
+    cell: float,
+    flat_cell: float | None,
+    samples: Samples,
+    threads: int,
+) -> Array:
+    weighted = weights.of(samples)
+    values = np.broadcast_to(
+        np.complex64(spectrum(samples.frequency) if spectrum else 1), weighted.weight.shape
+    )
+    if flat_cell:
+        # A coarse grid takes a disc of baselines, and the image's own grid takes all that the store has.
+        length = np.hypot(*weighted.uvw[:, :2].T) * (flat_cell > cell)
+        fringes = length * (flat_cell / LIGHT_SPEED)
+        rows = fringes * weighted.frequency[0] < 0.5
+        weight = weighted.weight[rows] * (fringes[rows, None] * weighted.frequency < 0.5)
+        stretch = flat_cell / gridder.geometry.cell
+        weighted = Visibilities(weighted.uvw[rows] * [stretch, stretch, 0], weighted.frequency, weight)
+        values = values[rows]
+    return replace(gridder, threads=threads).adjoint(values, weighted, long_sums=True)
+
+
+@dataclass(frozen=True)
 class Measurement:
-    """A `Hessian`. The store's weights sum to 1, so its images are in Jy/beam."""
+    """Some bands of a store, combined by their inverse variances. Its images are in Jy/beam."""
 
-    def __init__(self, path: Path, band: int, geometry: Geometry, cluster: Cluster) -> None:
-        self.geometry, self.cluster = geometry, cluster
-        limit = block_samples(geometry)
-        total = sum(run.samples for run in stores.band_rows(path, band, limit))
-        limit = min(limit, -(-total // cluster.size))
-        groups: list[list[Rows]] = []
-        small: list[Rows] = []
-        for run in stores.band_rows(path, band, limit):
-            if run.samples > min(geometry.pixels, limit // 3):
-                groups.append([run])
-                continue
-            if not small or sum(item.samples for item in small) + run.samples > limit // (
-                1 if cluster.client else 2
-            ):
-                groups.append(small := [])
-            small.append(run)
-        self.blocks = [Block(path, path.stat().st_mtime_ns, tuple(group)) for group in groups]
+    store: GridStore
+    bands: tuple[int, ...]
+    cluster: Cluster
+    weights: Reweighting
+    _blocks: dict[int, list[Block]] = field(default_factory=dict)  # for each size that the cluster has had
 
-    def _sum(self, task: partial[Array]) -> Array:
-        images = self.cluster.map(task, self.blocks)
-        total = np.require(next(images), requirements="W")
-        for image in images:
-            total += image
+    @staticmethod
+    def of(store: GridStore, bands: Sequence[int], cluster: Cluster) -> "Measurement":
+        total = sum(store.bands[band].mfs_weight for band in bands)
+        shares = {band_group(band): store.bands[band].mfs_weight / total for band in bands}
+        return Measurement(store, tuple(bands), cluster, Reweighting(shares))
+
+    def map(self, task: Callable[[Samples, int], T]) -> Iterator[T]:
+        """`task(samples, threads)` for each block."""
+        if (workers := self.cluster.size) not in self._blocks:
+            self._blocks[workers] = blocks.divide(self.store, self.bands, workers)
+        return self.cluster.map(partial(_on_block, task), self._blocks[workers])
+
+    def sum(self, task: Callable[[Samples, int], Array]) -> Array:
+        results = self.map(task)
+        total = np.require(next(results), requirements="W")
+        for result in results:
+            total += result
         return total
 
-    def apply(self, image: Array, accuracy: float) -> Array:
-        if not image.any():
-            return np.zeros_like(image)
-        return self._sum(partial(_normal, Gridder(self.geometry, accuracy), image))
+    def residual_images(self, sky: Prediction, terms: slice, gridder: Gridder | None = None) -> Array:
+        """A' W (y - A sky) for these terms of the spectrum, on the sky's own grid or on the `gridder`'s."""
+        return self.sum(partial(_residual_images, sky, self.weights, terms, gridder or sky.gridder))
 
-    def dirty(self, vis: Path, accuracy: float) -> Array:
-        return self._sum(partial(_adjoint, Gridder(self.geometry, accuracy), vis))
+    def normal(self, sky: Prediction) -> Array:
+        """A' W A sky, for each of its planes."""
+        return self.sum(partial(_normal, sky, self.weights))
 
-    def psf(self, accuracy: float, geometry: Geometry | None = None) -> Array:
-        return self._sum(partial(_adjoint, Gridder(geometry or self.geometry, accuracy), None))
+    def dirty(self, accuracy: float) -> Array:
+        return self.sum(partial(_dirty, Gridder(self.store.geometry, accuracy)))
 
-    def coarse_psf(self, rows: int, columns: int, pixels: int) -> Array:
-        """The short baselines' PSF in cells of `pixels`. It is flat, so it may be wider than the sky."""
-        flat = replace(self.geometry, width=columns, height=rows, cell=0.1 / max(rows, columns))
-        return self._sum(partial(_coarse_psf, Gridder(flat, 1e-3), pixels * self.geometry.cell))
+    def psf(
+        self, accuracy: float, geometry: Geometry, spectrum: Callable[[Array], Array] | None = None
+    ) -> Array:
+        """The image of a point at the centre, whose flux at each frequency is `spectrum`, or 1."""
+        return self.sum(
+            partial(_psf, Gridder(geometry, accuracy), self.weights, spectrum, geometry.cell, None)
+        )
+
+    def flat_psf(
+        self,
+        accuracy: float,
+        shape: tuple[int, int],
+        pixels: int = 1,
+        spectrum: Callable[[Array], Array] | None = None,
+    ) -> Array:
+        """The PSF with no w-term, of the baselines that cells of so many `pixels` can hold.
+
+        It is made on a flat sky, so it may be wider than the real one.
+        """
+        flat = Gridder(Geometry(shape[1], shape[0], 0.1 / max(shape)), accuracy)
+        cell = self.store.geometry.cell
+        return self.sum(partial(_psf, flat, self.weights, spectrum, cell, pixels * cell))

@@ -6,16 +6,14 @@ import re
 from itertools import pairwise
 from pathlib import Path
 
-import numpy as np
-
 from pfb_airi.errors import InputError
 from pfb_airi.io.fits import Plane
 from pfb_airi.io.names import MFS, image_path
 from pfb_airi.io.provenance import is_band_image
 
 log = logging.getLogger(__name__)
-# All the images of one kind from one run agree in these cards. The last is WSClean's weighting.
-RUN_CARDS = ("ORIGIN", "NBANDS", "GRIDID", "RUNID", "WSCWEIGH")
+RUN_CARDS = ("ORIGIN", "NBANDS", "GRIDID", "RUNID")  # in which all the images of a run agree
+WEIGHTING_CARD = "WSCWEIGH"  # WSClean writes it for bands, and not for the MFS image
 
 
 def numbered_files(prefix: Path, kind: str) -> dict[int, Path]:
@@ -42,17 +40,12 @@ def _named_kind(prefix: Path, kind: str) -> str:
     return names[0] if names else kind
 
 
-def _sky_corners(plane: Plane) -> np.ndarray:
-    return plane.wcs.wcs_pix2world([[0, 0], [1, 0], [0, 1]], 0)
-
-
 def require_one_run(first: Plane, other: Plane) -> None:
     different = [card for card in RUN_CARDS if first.header.get(card) != other.header.get(card)]
+    if len({plane.header.get(WEIGHTING_CARD) for plane in (first, other)} - {None}) > 1:
+        different.append("weighting")
     if not different and "GRIDID" not in first.header:
-        corners = [_sky_corners(plane) for plane in (first, other)]
-        offsets = (corners[0] - corners[1] + 180) % 360 - 180
-        if np.abs(offsets).max() > 0.01 * np.abs(corners[0][1:] - corners[0][0]).max():
-            different = ["pixel grids"]
+        other.require_grid(first)
     if different:
         raise InputError(
             f"{first.path.name} and {other.path.name} are from different runs (they differ in "

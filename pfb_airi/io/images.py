@@ -49,6 +49,9 @@ def band_header(store: GridStore, band: int) -> Header:
     edges = [item.frequency + side * item.bandwidth / 2 for item in bands for side in (-1, 1)]
     header = make_header(store.geometry, store.observation, float(frequency), max(edges) - min(edges))
     header["IMGWT"] = (sum(weights), "[beam2/Jy2] 1 / thermal variance; 0: no data")
+    if all(item.highest for item in bands):
+        header["BANDLOW"] = (min(item.lowest for item in bands), "[Hz] lower edge, with flagged channels")
+        header["BANDHIGH"] = (max(item.highest for item in bands), "[Hz] upper edge, with flagged channels")
     header["NBANDS"], header["GRIDID"] = len(store.bands), store.fingerprint
     return header
 

@@ -60,7 +60,7 @@ def is_earlier_result(path: Path, prefix: Path | None) -> bool:
             return _is_our_image(path, prefix)
         if suffix == ".json":
             return _is_our_record(path, prefix)
-        if suffix == ".safetensors":
+        if suffix in (".safetensors", ".checkpoint"):
             with safe_open(path, "np") as file:
                 return (file.metadata() or {}).get("format", "").startswith("pfb-airi")
         with path.open(encoding="utf-8", errors="replace") as text:

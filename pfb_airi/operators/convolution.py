@@ -1,13 +1,18 @@
-"""Convolution with the PSF: a quick stand-in for the Hessian between major cycles."""
+"""Convolution with the PSF: a quick approximation of the Hessian between major cycles.
+
+It takes planes to planes. There is a PSF for each pair (k, l) with k <= l, which is the response of
+either plane to a point in the other.
+"""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import torch
 from scipy.fft import next_fast_len
 from torch import Tensor
 
+Pairs = Mapping[tuple[int, int], Tensor]
 TYPICAL_BASELINE = 0.1  # cycles per pixel
 PADDING, LEAST_PADDING = 0.02, 32  # as a share of the image, and in pixels
 FLAT = 0.3  # the share of its reach over which a PSF is not tapered
@@ -18,40 +23,47 @@ COARSE, LARGE_SCALE = 8, 1 / 28  # pixels in a coarse cell, and the cycles per p
 class LargeScales:
     """The short baselines' part of the Hessian, on a coarse grid that is cheap to double.
 
-    Their sidelobes cross the whole image. Tapered or wrapped round its edges, they would leave broad
-    errors that the model takes for faint emission.
+    Their sidelobes cross the whole image. If they were tapered, or wrapped round its edges, they would
+    leave broad errors that the model takes for faint emission.
     """
 
-    corner: tuple[Tensor, slice]  # of the fine grid's transform
-    window: Tensor  # applied on the way down and on the way up
+    corner: tuple[slice, Tensor, slice]  # the low frequencies of the fine grid's transform
+    window: Tensor  # applied on the way to the coarse grid and on the way back
     margins: list[int]  # cells of the padding that lie before the image
     convolve: "Convolution"
 
     def __call__(self, transform: Tensor) -> Tensor:
-        coarse = torch.fft.irfft2(transform[self.corner] * self.window).roll(self.margins, (0, 1))
-        result = self.convolve(coarse).roll([-cells for cells in self.margins], (0, 1))
+        coarse = torch.fft.irfft2(transform[self.corner] * self.window).roll(self.margins, (1, 2))
+        result = self.convolve(coarse).roll([-cells for cells in self.margins], (1, 2))
         return torch.fft.rfft2(result) * self.window
 
 
-@dataclass(frozen=True)
 class Convolution:
-    """A periodic convolution on a grid of `shape`."""
+    """A periodic convolution on a grid of `shape`, with real `spectra` [v, u >= 0]."""
 
-    spectrum: Tensor  # real, [v, u >= 0, 2]: once for each part of a complex number
-    shape: tuple[int, int]
-    large: LargeScales | None = None
+    def __init__(self, spectra: Pairs, shape: tuple[int, int], large: LargeScales | None = None) -> None:
+        # Each is held once for the real and once for the imaginary part, which makes the product quick.
+        self.spectra = {pair: torch.stack([values, values], dim=-1) for pair, values in spectra.items()}
+        self.shape, self.large = shape, large
 
-    def __call__(self, image: Tensor) -> Tensor:
-        transform = torch.fft.rfft2(image, self.shape)
+    def _multiplied(self, transform: Tensor) -> Tensor:
+        parts = torch.view_as_real(transform)
+        if len(parts) == 1:
+            return torch.view_as_complex(parts.mul_(self.spectra[0, 0]))
+        result = torch.empty_like(parts)
+        for plane, total in enumerate(result):
+            torch.mul(parts[0], self.spectra[0, plane], out=total)
+            for other in range(1, len(parts)):
+                total.addcmul_(parts[other], self.spectra[min(plane, other), max(plane, other)])
+        return torch.view_as_complex(result)
+
+    def __call__(self, planes: Tensor) -> Tensor:
+        transform = torch.fft.rfft2(planes, self.shape)
         broad = self.large(transform) if self.large else 0
-        torch.view_as_real(transform).mul_(self.spectrum)
+        transform = self._multiplied(transform)
         if self.large:
             transform[self.large.corner] += broad
-        return torch.fft.irfft2(transform, self.shape)[: image.shape[0], : image.shape[1]]
-
-
-def _twice(spectrum: Tensor) -> Tensor:
-    return torch.stack([spectrum, spectrum], dim=-1)
+        return torch.fft.irfft2(transform, self.shape)[:, : planes.shape[1], : planes.shape[2]]
 
 
 def _window(x: Tensor, flat: float) -> Tensor:
@@ -60,7 +72,8 @@ def _window(x: Tensor, flat: float) -> Tensor:
     return (1 - x) * torch.cos(math.pi * x) + torch.sin(math.pi * x) / math.pi
 
 
-def _spectrum(psf: Tensor, shape: tuple[int, int], reach: float, flat: float) -> Tensor:
+def psf_spectrum(psf: Tensor, shape: tuple[int, int], reach: float, flat: float) -> Tensor:
+    """The transform of a PSF that is tapered to `reach` pixels, on a periodic grid of `shape`."""
     kernel, indices, windows = psf.new_zeros(shape), [], []
     for side, period in zip(psf.shape, shape, strict=True):
         half = int(min(reach, (side - 1) // 2, period // 2 - 1))
@@ -71,17 +84,29 @@ def _spectrum(psf: Tensor, shape: tuple[int, int], reach: float, flat: float) ->
     return torch.fft.rfft2(kernel).real
 
 
-def whole_convolution(psf: Tensor, image_shape: tuple[int, ...]) -> Convolution:
-    """Convolution with a PSF of twice the image's size. This is the Hessian itself but for the w-term."""
+def whole_convolution(psfs: Pairs, image_shape: tuple[int, ...]) -> Convolution:
+    """Convolution with PSFs of twice the image's size. This is the Hessian itself but for the w-term."""
     rows, columns = (2 * next_fast_len(side, True) for side in image_shape)
-    return Convolution(_twice(_spectrum(psf, (rows, columns), math.inf, 1.0)), (rows, columns))
+    spectra = {pair: psf_spectrum(psf, (rows, columns), math.inf, 1.0) for pair, psf in psfs.items()}
+    return Convolution(spectra, (rows, columns))
 
 
-def tapered_convolution(psf: Tensor, reach: float, coarse_psf: Callable[[int, int], Tensor]) -> Convolution:
-    """Convolution with the PSF tapered to `reach` pixels, on a grid little larger than it and the image.
+def _without_ringing(spectra: Pairs) -> Pairs:
+    """A taper rings, but a Hessian has no negative power, and no correlation between planes above 1."""
+    powers = {first: values.clamp(0, 1.2) for (first, second), values in spectra.items() if first == second}
+    bounds = {(first, second): (powers[first] * powers[second]).sqrt() for first, second in spectra}
+    return {
+        pair: powers[pair[0]] if pair[0] == pair[1] else values.clamp(-bounds[pair], bounds[pair])
+        for pair, values in spectra.items()
+    }
 
-    `coarse_psf(rows, columns)` gives that of the short baselines, in cells of `COARSE` pixels.
+
+def tapered_convolution(psfs: Pairs, reach: float, coarse_psfs: Callable[[int, int], Pairs]) -> Convolution:
+    """Convolution with PSFs tapered to `reach` pixels, on a grid little larger than they and the image are.
+
+    `coarse_psfs(rows, columns)` gives those of the short baselines, in cells of `COARSE` pixels.
     """
+    psf = psfs[0, 0]
     padding = [max(LEAST_PADDING, PADDING * side) for side in psf.shape]
     cells = [
         next_fast_len(math.ceil((side + more) / (2 * COARSE)), True)
@@ -92,14 +117,18 @@ def tapered_convolution(psf: Tensor, reach: float, coarse_psf: Callable[[int, in
     # Short baselines have little w, so their sidelobes hold across the image.
     edge = min(LARGE_SCALE, TYPICAL_BASELINE * reach / (max(psf.shape) / 2))
     share = torch.exp(-((v[:, None] ** 2 + u**2) / edge**2).square().clamp(max=50))
-    # The taper rings, and a Hessian has no negative power.
-    spectrum = _spectrum(psf, (rows, columns), reach, FLAT).clamp(0, 1.2) * (1 - share)
+    spectra = _without_ringing(
+        {pair: psf_spectrum(psfs[pair], (rows, columns), reach, FLAT) for pair in psfs}
+    )
     shape = rows // COARSE, columns // COARSE
     kept = torch.fft.fftfreq(shape[0], 1 / shape[0], device=psf.device).round().long()
+    coarse = coarse_psfs(2 * shape[0], 2 * shape[1])
     large = LargeScales(
-        (kept, slice(shape[1] // 2 + 1)),
+        (slice(None), kept, slice(shape[1] // 2 + 1)),
         share[kept, : shape[1] // 2 + 1].sqrt(),
         [(count - side // COARSE) // 2 for count, side in zip(shape, psf.shape, strict=True)],
-        whole_convolution(coarse_psf(2 * shape[0], 2 * shape[1]) * COARSE**2, shape),
+        whole_convolution({pair: values * COARSE**2 for pair, values in coarse.items()}, shape),
     )
-    return Convolution(_twice(spectrum), (rows, columns), large)
+    return Convolution(
+        {pair: values * (1 - share) for pair, values in spectra.items()}, (rows, columns), large
+    )

@@ -6,11 +6,12 @@ its eigenvectors by a fringe. The clumps are therefore packed together at short 
 small image of the same field of view measures them all at once, w-term included.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from pfb_airi.core import LIGHT_SPEED, Array, Hessian, Visibilities
+from pfb_airi.core import LIGHT_SPEED, Array, Visibilities
 from pfb_airi.operators.gridder import Gridder, w_turns
 from pfb_airi.operators.weighting import Weighting
 
@@ -22,8 +23,11 @@ MOST_SAMPLES = 2**17  # beyond this, a random subset stands for the clumps
 MERGING = 4  # samples within 1 / MERGING of a fringe across the image count as one
 
 
-def lanczos(hessian: Hessian, start: Array, steps: int, tolerance: float) -> float:
-    """The largest eigenvalue, from below."""
+def largest_eigenvalue(
+    hessian: Callable[[Array], Array], shape: tuple[int, int], steps: int, tolerance: float
+) -> float:
+    """By Lanczos iterations, which approach it from below."""
+    start: Array = np.random.default_rng(0).standard_normal(shape, np.float32)
     vector, previous = start / np.linalg.norm(start), np.zeros_like(start)
     matrix, estimate, coupling = np.zeros((steps + 1, steps + 1)), 0.0, 0.0
     for step in range(steps):
@@ -119,6 +123,7 @@ class NormMeter:
             samples[:, :3].copy(), np.array([LIGHT_SPEED]), (samples[:, 3:] / scale).astype(np.float32)
         )
         gridder = Gridder(small, 1e-2, threads)
-        start = np.random.default_rng(0).standard_normal(small.shape, np.float32)
-        largest = lanczos(lambda image: gridder.normal(image, packed_samples), start, 30, 3e-3)
+        largest = largest_eigenvalue(
+            lambda image: gridder.normal(image, packed_samples), small.shape, 30, 3e-3
+        )
         return largest * float(scale) * geometry.pixels / small.pixels

@@ -92,12 +92,6 @@ class TrainOptions(Threads, Overwrite):
         parse=between(1, 1e9),
     )
     initial: Path | None = option("file", "Denoiser to fine-tune; it sets the architecture.")
-    hard_cases: bool = option(
-        "bool",
-        "Also train a compact network on sources between pixels and on errors that cluster round sources. "
-        "The shipped ones met those only in their last fine-tuning.",
-        True,
-    )
     steps: int = option("int", "Optimiser steps.", 26000, parse=positive)
     learning_rate: float | None = option(
         "float", "Largest learning rate. Default: 2e-3 for compact, 1e-4 for dncnn.", parse=positive

@@ -11,10 +11,11 @@ from torch import Tensor, nn
 from pfb_airi.operators.coverage import FEATURES
 from pfb_airi.priors import frame
 from pfb_airi.priors.conditions import CONDITIONS
+from pfb_airi.priors.constraints import Positive
 from pfb_airi.priors.frame import LEVELS
 from pfb_airi.priors.shrinkage import Shrinkage
 
-STRONGEST_PULL = 20.0  # in noise levels: the most that a gain may remove from the image that it was set for
+MOST_REMOVED = 20.0  # in noise levels: the most that a gain may remove from the image that it was set for
 DENOISING_ROUNDS = 3
 LOG_CHANNEL_NOISE = -0.7  # of a typical coefficient of unit white noise
 
@@ -26,7 +27,7 @@ def _signed_log(values: Tensor) -> tuple[Tensor, Tensor]:
 
 def _cap(logits: Tensor, magnitude: Tensor, log_unit: Tensor | float = 0.0) -> None:
     """Without this, one wrong gain on a very bright source undoes the fit and provokes the next."""
-    logits.clamp_(max=(math.log(STRONGEST_PULL) - log_unit) - magnitude.detach())
+    logits.clamp_(max=(math.log(MOST_REMOVED) - log_unit) - magnitude.detach())
 
 
 class _Level(nn.Module):
@@ -74,7 +75,7 @@ class CompactNetwork(nn.Module):
         image: Tensor,
         step: Tensor,
         conditions: Tensor,
-        boost: Tensor,
+        continuation: Tensor,
         low_precision: bool = False,
         capped: bool = True,
     ) -> list[Tensor]:
@@ -82,9 +83,9 @@ class CompactNetwork(nn.Module):
 
         `image` is the noisy image, [B, 1, H, W], and `step` the gradient step that led to it: for
         plain denoising, the image itself. `conditions`, [B, CONDITIONS], describe the observation,
-        and `boost`, [B], is the noise level in use over the final one.
+        and `continuation`, [B], is the noise level in use over the final one.
         """
-        stage = torch.stack([boost.log10() / 2, 1 - 1 / boost], dim=1)
+        stage = torch.stack([continuation.log10() / 2, 1 - 1 / continuation], dim=1)
         context = self.context(torch.cat([conditions[:, :FEATURES], stage], dim=1))
         by_level = conditions[:, FEATURES:].view(-1, LEVELS, 2, frame.CHANNELS, 1, 1).unbind(1)
         kind = torch.bfloat16 if low_precision else torch.float32
@@ -134,5 +135,6 @@ class CompactNetwork(nn.Module):
         context = image.new_zeros(len(image), CONDITIONS), image.new_ones(len(image))
         for _ in range(DENOISING_ROUNDS):
             logits = self(scaled, scaled - estimate.detach() / noise_level, *context)
-            estimate = Shrinkage.from_logits(logits, noise_level)(image)
+            shrinkage = Shrinkage.from_logits(logits, noise_level)
+            estimate = Positive().shrink(shrinkage.filtered(image), shrinkage.threshold)
         return estimate

@@ -2,127 +2,144 @@
 
 import logging
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from pfb_airi.core import Array
+from pfb_airi.core import PUBLISHED_STEP, Array
+from pfb_airi.interfaces import Constraint, Denoiser, NoiseLevel, Saved
 from pfb_airi.priors.conditions import conditions
-from pfb_airi.priors.pedestal import pedestal_pull
-from pfb_airi.priors.refund import revised_refund
+from pfb_airi.priors.debiasing import revised_debias
+from pfb_airi.priors.freezing import Freezing
+from pfb_airi.priors.pedestal import pedestal_threshold
+from pfb_airi.priors.planes import FixedDenoiser
 from pfb_airi.priors.runner import Hardware, Runner
-from pfb_airi.priors.settling import Settling
 from pfb_airi.priors.shelf import Member, nearest_below
 from pfb_airi.priors.shrinkage import Shrinkage
 
 log = logging.getLogger(__name__)
-# A settled denoiser also pulls by this much towards the model that it settled on. Structure that
-# neither the data nor the gains determine then has one fixed point, and does not creep.
-SETTLED_PULL = 0.015
-PLAIN_WEIGHT = 0.2  # of new logits in the published iteration, whose long step would make them alternate
-PEAK_CHANGE = 0.1  # the choice of network is revised when the peak has moved by this much
+# A frozen denoiser also pulls by this much towards the model that it was frozen on. Structure that
+# neither the data nor the denoiser determine then has one fixed point, and does not creep.
+FROZEN_PULL = 0.015
+PUBLISHED_WEIGHT = 0.2  # of new logits in the published iteration, whose long step would make them alternate
+PEAK_CHANGE = 0.1  # the choice of network is revised when the peak has moved by this share
 
 
 @dataclass(frozen=True)
 class Coverage:
+    """What the observation measures."""
+
     signal: Array  # the spectrum of H / L
     thermal: Array  # that of the thermal noise in a gradient step
-    hole: float = 0.0  # the shortest baseline, in cycles per pixel
-    slowness: float = 1.0  # how much weaker than usual the weakest useful measurements are
+    shortest_baseline: float = 0.0  # cycles per pixel
+    conditioning: float = 1.0  # see `schedule.conditioning`
 
 
 class LearnedPrior:
-    """A `Prior`, for images in units of the thermal noise level.
+    """An `ImagePrior`. `peak` is the dirty image's, in units of the thermal noise level.
 
-    `peak` is the dirty image's. With `plain`, a compact network's choice never settles.
+    In the `published` iteration, which has no rounds, a compact network's denoiser is never frozen.
     """
 
     def __init__(
-        self, members: list[Member], peak: float, coverage: Coverage, hardware: Hardware, plain: bool = False
+        self,
+        members: list[Member],
+        peak: float,
+        coverage: Coverage,
+        hardware: Hardware,
+        published: bool = False,
     ) -> None:
-        self.members, self.peak, self.coverage, self.plain = members, peak, coverage, plain
+        self.members, self.peak, self.coverage, self.published = members, peak, coverage, published
         self.load = lru_cache(1)(lambda index: Runner(members[index], hardware))
         self.conditions = lru_cache(1)(partial(conditions, coverage.signal, coverage.thermal))
-        self.chosen, self.settling = -1, Settling()
-        self.held: Callable[[Tensor], Tensor] | None = None
+        self.chosen, self.freezing = -1, Freezing()
+        self.shares: dict[str, float] = {}  # of each member in the running mean, by its place on the shelf
 
     @property
     def runner(self) -> Runner:
         return self.load(self.chosen)
 
-    def _choose(self, model: Tensor, level: float, boost: float) -> None:
-        if len(self.members) > 1 and boost == 1:
-            peak = float(model.max())
+    def _choose_network(self, model: Tensor, noise: NoiseLevel) -> None:
+        if len(self.members) > 1 and noise.continuation == 1:
+            peak = float(model.abs().max())
             if peak > 0 and abs(math.log(peak / max(self.peak, 1e-30))) > PEAK_CHANGE:
                 self.peak = peak
-        chosen = nearest_below(self.members, level / max(self.peak, 1e-30))
+        chosen = nearest_below(self.members, noise.final / max(self.peak, 1e-30))
         if chosen != self.chosen:
-            log.info("dynamic range %.3g: denoiser %s", self.peak / level, self.members[chosen].path.name)
+            name = self.members[chosen].path.name
+            log.info("dynamic range %.3g: denoiser %s", self.peak / noise.final, name)
             self.chosen = chosen
 
-    def adapt(self, guide: Tensor, model: Tensor, level: float, boost: float) -> None:
-        sigma = level * boost
-        if weight := PLAIN_WEIGHT if self.plain else self.settling.next_weight(guide, model, boost):
-            self.held = None
-            self._choose(model, level, boost)
-            if not self.runner.compact:
-                self.held, self.settling = partial(self.runner.denoise, sigma), Settling()
-                return
-            turn = 0 if self.plain else self.settling.added  # the published iteration would never rest
-            self.settling.add(
-                self.runner.logits(guide, model, sigma, self.conditions(level), boost, turn), weight
-            )
-            if boost > 1 or self.plain:
-                self.settling.refund = None
-            else:
-                noise = sigma * math.sqrt(self.coverage.thermal.mean())
-                self.settling.refund = revised_refund(
-                    self.settling.refund, guide, model, sigma, noise, weight
-                )
-        if self.held is None:
-            self.held = self._shrinkage(model, level, boost)
+    def _run_network(self, model: Tensor, stepped: Tensor, noise: NoiseLevel, weight: float) -> None:
+        freezing, level = self.freezing, noise.current
+        own = weight if freezing.logits else 1.0
+        self.shares = {member: share * (1 - own) for member, share in self.shares.items()}
+        self.shares[str(self.chosen)] = self.shares.get(str(self.chosen), 0) + own
+        turn = 0 if self.published else freezing.choices  # the published iteration would never come to rest
+        observed = self.conditions(noise.excess)
+        freezing.add(self.runner.logits(stepped, model, level, observed, noise.continuation, turn), weight)
+        if noise.continuation > 1 or self.published:
+            freezing.debias = None
+        else:
+            rms = level * math.sqrt(self.coverage.thermal.mean())
+            freezing.debias = revised_debias(freezing.debias, model, stepped, level, rms, weight)
 
-    def _shrinkage(self, model: Tensor, level: float, boost: float) -> Shrinkage:
-        settling, padded, sigma = self.settling, self.runner.padded, level * boost
-        shrinkage = Shrinkage.from_logits(settling.logits, sigma, boost)
-        scaled = padded(model if settling.settled_on is None else settling.settled_on) / sigma
-        shrinkage.threshold.add_(
-            pedestal_pull(scaled, shrinkage.keep, self.coverage.hole, level), alpha=sigma
-        )
-        if settling.refund is not None:
-            shrinkage.threshold.addcmul_(padded(settling.refund), shrinkage.keep, value=-1)
+    def _shrinkage(self, model: Tensor, noise: NoiseLevel) -> Shrinkage:
+        freezing, padded, level = self.freezing, self.runner.padded, noise.current
+        shrinkage = Shrinkage.from_logits(freezing.logits, level, noise.continuation)
+        scaled = padded(model if freezing.frozen_model is None else freezing.frozen_model) / level
+        extra = pedestal_threshold(scaled, shrinkage.keep, self.coverage.shortest_baseline, noise.excess)
+        shrinkage.threshold.add_(extra, alpha=level)
+        if freezing.debias is not None:
+            shrinkage.threshold.addcmul_(padded(freezing.debias), shrinkage.keep, value=-1)
         return shrinkage
 
-    def __call__(self, image: Tensor) -> Tensor:
-        assert self.held, "adapt comes first"
-        if self.settling.settled_on is not None:
-            image = image.lerp(self.settling.settled_on, SETTLED_PULL / self.coverage.slowness)
-        return self.held(self.runner.padded(image))[0, 0, : image.shape[0], : image.shape[1]]
+    def denoiser(self, model: Tensor, stepped: Tensor, noise: NoiseLevel, constraint: Constraint) -> Denoiser:
+        pixels = 0, 0, slice(model.shape[0]), slice(model.shape[1])  # of an image that was padded
+        final = noise.continuation == 1
+        if weight := PUBLISHED_WEIGHT if self.published else self.freezing.next_weight(model, stepped, final):
+            self._choose_network(model, noise)
+            if not (runner := self.runner).compact:
+                self.freezing, self.shares = Freezing(), {str(self.chosen): 1.0}
+                return FixedDenoiser(
+                    lambda image: constraint.project(
+                        runner.denoise(noise.current, image[None, None])[pixels]
+                    ),
+                    PUBLISHED_STEP,
+                )
+            self._run_network(model, stepped, noise, weight)
+        shrinkage, frozen_model = self._shrinkage(model, noise), self.freezing.frozen_model
+
+        def denoise(image: Tensor) -> Tensor:
+            if frozen_model is not None:
+                image = image.lerp(frozen_model, FROZEN_PULL / self.coverage.conditioning**2)
+            filtered = shrinkage.filtered(self.runner.padded(image))
+            return constraint.shrink(filtered[pixels], shrinkage.threshold[pixels])
+
+        return FixedDenoiser(denoise)
 
     @property
-    def provisional(self) -> bool:
-        return bool(self.settling.logits) and not self.plain and self.settling.settled_on is None
+    def adapting(self) -> bool:
+        return bool(self.freezing.logits) and not self.published and self.freezing.frozen_model is None
 
-    def release(self) -> None:
-        self.held = None
+    def state(self) -> Saved:
+        own = {"peak": self.peak, "chosen": self.chosen, "shares": self.shares}
+        return own | {"freezing": self.freezing.state()}
 
-    def state(self) -> dict[str, Tensor]:
-        return self.settling.state() | {"choice": torch.tensor([self.peak, self.chosen], dtype=torch.float64)}
-
-    def restore(self, state: dict[str, Tensor]) -> None:
-        self.held, self.settling = None, Settling.from_state(state) if state else Settling()
+    def restore(self, state: Saved) -> None:
+        self.freezing = Freezing.restored(state["freezing"]) if state else Freezing()
         if state:
-            self.peak, chosen = state["choice"].tolist()
-            self.chosen = int(chosen)
+            self.peak, self.chosen, self.shares = state["peak"], state["chosen"], state["shares"]
 
     def summary(self) -> dict[str, Any]:
-        member = self.members[self.chosen]
+        """The network with the largest share in the final denoiser, and every share of 1% or more."""
+        shares = {self.members[int(index)]: share for index, share in self.shares.items() if share >= 0.01}
+        member = max(shares, key=lambda member: shares[member])
         return {
             "denoiser": member.path.name,
             "denoiser_noise_level": member.noise_level,
             "denoiser_sha256": member.checksum,
+            "denoiser_shares": {member.path.name: round(share, 3) for member, share in shares.items()},
         }

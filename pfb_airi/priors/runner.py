@@ -15,7 +15,7 @@ from pfb_airi.priors.facets import over_facets
 from pfb_airi.priors.mirrors import ORIENTATIONS, mirrored
 from pfb_airi.priors.shelf import Member
 
-COMPACT_FACET, PLAIN_FACET = 1408, 512  # a few hundred MB of activations in each case
+COMPACT_FACET, DNCNN_FACET = 1408, 512  # a few hundred MB of activations in each case
 
 
 @dataclass(frozen=True)
@@ -47,19 +47,23 @@ class Runner:
     def _facets(self, function: Callable[..., list[Tensor]], *images: Tensor) -> list[Tensor]:
         devices = self.hardware.devices
         share = math.ceil(max(images[0].shape) / math.ceil(math.sqrt(len(devices)))) + self.multiple
-        size = self.hardware.facet_size or min(COMPACT_FACET if self.compact else PLAIN_FACET, share)
+        size = self.hardware.facet_size or min(COMPACT_FACET if self.compact else DNCNN_FACET, share)
         return over_facets(function, images, size, self.reach, self.multiple, devices)
 
-    def denoise(self, sigma: float, image: Tensor) -> Tensor:
+    def denoise(self, noise_level: float, image: Tensor) -> Tensor:
         """s D(x / s), for a network that was trained at one noise level."""
-        scale = sigma / self.member.noise_level
-        (result,) = self._facets(
-            lambda facet: [self.networks[facet.device](facet / scale).relu() * scale], image
-        )
+        scale = noise_level / self.member.noise_level
+        (result,) = self._facets(lambda facet: [self.networks[facet.device](facet / scale) * scale], image)
         return result
 
     def logits(
-        self, guide: Tensor, model: Tensor, sigma: float, conditions: Array, boost: float, turn: int = 0
+        self,
+        stepped: Tensor,
+        model: Tensor,
+        noise_level: float,
+        conditions: Array,
+        continuation: float,
+        turn: int = 0,
     ) -> list[Tensor]:
         """A compact network's choice for a model, [y, x], and the gradient step from it.
 
@@ -70,8 +74,8 @@ class Runner:
         }
 
         def choose(image: Tensor, before: Tensor) -> list[Tensor]:
-            context = torch.from_numpy(conditions)[None].to(image.device), image.new_full((1,), boost)
-            step = (image - before).div_(sigma)
-            return networks[image.device](image / sigma, step, *context, self.hardware.low_precision)
+            context = torch.from_numpy(conditions)[None].to(image.device), image.new_full((1,), continuation)
+            step = (image - before).div_(noise_level)
+            return networks[image.device](image / noise_level, step, *context, self.hardware.low_precision)
 
-        return self._facets(choose, self.padded(guide), self.padded(model))
+        return self._facets(choose, self.padded(stepped), self.padded(model))

@@ -49,6 +49,8 @@ def read_metadata(path: Path) -> dict[str, str]:
         raise InputError(f"{path} is not a denoiser in safetensors format: {error}") from error
     if metadata.get("format") != FORMAT:
         raise InputError(f"{path} is not a denoiser written by `pfb-airi train`")
+    if int(metadata["format_version"]) < FORMAT_VERSION:
+        raise InputError(f"{path} is from before the first release: train it again")
     if int(metadata["format_version"]) > FORMAT_VERSION:
         raise InputError(
             f"{path} has format version {metadata['format_version']}, which needs a newer pfb-airi"
@@ -59,16 +61,10 @@ def read_metadata(path: Path) -> dict[str, str]:
 def load_denoiser(path: Path) -> Trainable:
     metadata = read_metadata(path)
     try:
+        shape = json.loads(metadata["shape"])
         with torch.random.fork_rng(devices=[]):  # initial weights would disturb the caller's generator
-            network = ARCHITECTURES[metadata["architecture"]](**json.loads(metadata["shape"]))
-        weights = load_file(path)
-        if isinstance(network, CompactNetwork) and metadata["format_version"] == "1":
-            # Version 1 is the same network, unwhitened and with no weights for the channels' noise.
-            network.whitened = False
-            weights |= {
-                name: 0 * value for name, value in network.state_dict().items() if ".channel_" in name
-            }
-        network.load_state_dict(weights)
+            network = ARCHITECTURES[metadata["architecture"]](**shape)
+        network.load_state_dict(load_file(path))
     except (KeyError, TypeError, RuntimeError) as error:
         raise InputError(f"the weights in {path} do not fit the network that it names") from error
     return network

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from pfb_airi.core import ARCSEC, Array, Geometry, Visibilities
-from pfb_airi.data.measurement import block_samples, gridding_bytes
+from pfb_airi.data.blocks import block_samples, gridding_bytes
 from pfb_airi.errors import InputError
 from pfb_airi.io import images, ms_layout
 from pfb_airi.io.fits import Plane
@@ -47,8 +47,7 @@ class SkyModel:
         for plane in planes:
             if plane.per_beam:
                 raise InputError(f"{plane.path} is in Jy/beam: predict needs a model in Jy/pixel")
-            if plane.geometry != geometry:
-                raise InputError(f"{plane.path} is not on the same grid as {planes[0].path}")
+            plane.require_grid(planes[0])
             if not np.isfinite(plane.read()).all():
                 raise InputError(f"{plane.path} has pixels that are not finite")
         return model

@@ -1,124 +1,134 @@
 """Deconvolving one band of a grid store, with checkpoints. This runs here or on a worker."""
 
-import hashlib
 import logging
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
+from pfb_airi.algorithms import Setting
 from pfb_airi.cluster import Cluster
-from pfb_airi.core import PUBLISHED_STEP, Array, Geometry, Prior
+from pfb_airi.core import Array, Band, Geometry
 from pfb_airi.data import measurement
-from pfb_airi.data.approximations import Plan
-from pfb_airi.data.measurement import Measurement
-from pfb_airi.errors import DivergenceError, InputError, InterruptError
-from pfb_airi.io import checkpoints, images
-from pfb_airi.io.fits import Plane
-from pfb_airi.io.stores import GridStore
-from pfb_airi.operators import devices
-from pfb_airi.options.imaging import AiriOptions, UsaraOptions
-from pfb_airi.priors.learned import Coverage, LearnedPrior
+from pfb_airi.data.approximations import Approximations, choose_psfs
+from pfb_airi.data.coverage import Channels, joint_band, joint_image
+from pfb_airi.data.measurement import Measurement, Prediction
+from pfb_airi.data.term import VisibilityTerm
+from pfb_airi.errors import DivergenceError, InterruptError
+from pfb_airi.interfaces import Constraint, Saved
+from pfb_airi.operators import devices, norm
+from pfb_airi.operators.gridder import Gridder
+from pfb_airi.operators.spectrum import SpectralBasis
+from pfb_airi.options.imaging import AiriOptions
+from pfb_airi.priors.constraints import Masked, Positive
+from pfb_airi.priors.learned import Coverage
+from pfb_airi.priors.planes import SeparatePlanes
 from pfb_airi.priors.runner import Hardware
-from pfb_airi.priors.sara import SaraPrior
-from pfb_airi.priors.shelf import Member
+from pfb_airi.products.fitted_model import FittedModel
 from pfb_airi.progress import progress
+from pfb_airi.runs.job import Job
+from pfb_airi.runs.resuming import Checkpoint
 from pfb_airi.signals import deferred_termination
-from pfb_airi.solver import iteration
-from pfb_airi.solver.forward_backward import Solver
-from pfb_airi.solver.state import Problem, Settings, State
-from pfb_airi.version import VERSION
+from pfb_airi.sky import Components, Sky
+from pfb_airi.solver.forward_backward import Method, Solver
+from pfb_airi.solver.noise_model import NoiseModel
+from pfb_airi.solver.schedule import conditioning
+from pfb_airi.solver.state import State
+from pfb_airi.solver.stopping import Stopping
 
 log = logging.getLogger(__name__)
 CHECKPOINT_SECONDS = 300.0
-PRIOR = "prior."  # starts the names of its tensors in a checkpoint
 PIXELS_PER_THREAD = 2**15  # with fewer, threads only wait for each other
-_INERT = (
-    "prefix",
-    "overwrite",
-    "grid",
-    "threads",
-    "workers",
-    "scheduler",
-    "device",
-    "facet_size",
-    "mask",
-    "initial_model",
-    "denoiser",
-)
-
-
-@dataclass(frozen=True)
-class Job:
-    """`members` is the shelf for AIRI, and empty for uSARA."""
-
-    store: GridStore
-    options: UsaraOptions
-    members: list[Member]
-    cluster: Cluster | None = None  # to share one band's gridding
-
-
-def checkpoint_path(prefix: Path, band: int) -> Path:
-    return images.after(prefix, f"{band:04d}-checkpoint.safetensors")
 
 
 @dataclass(frozen=True)
 class Solution:
-    model: Array
-    residual: Array
+    """One band's result. Bands that were imaged together share their model."""
+
+    model: FittedModel
+    residual: Array  # Jy/beam
     summary: dict[str, Any]
 
+    def saved(self) -> Saved:
+        parts = {name: vars(getattr(self.model, name)) for name in ("basis", "components", "errors")}
+        return vars(self) | {"model": vars(self.model) | parts | {"geometry": None}}
 
-def read_mask(path: Path | None, geometry: Geometry) -> Array | None:
-    if path is None:
-        return None
-    (plane := Plane.open(path)).require_grid(geometry)
-    if not (mask := plane.read() > 0).any():
-        raise InputError(f"the mask {path} has no positive pixel")
-    return mask
-
-
-def read_start(source: Path | None, geometry: Geometry, bands: int, band: int) -> Array | None:
-    if source is None:
-        return None
-    planes = [Plane.open(source)] if source.is_file() else images.find_bands(source, "model")
-    if len(planes) not in (1, bands):
-        raise InputError(f"the starting model {source} has {len(planes)} bands, not 1 or {bands}")
-    (plane := planes[band % len(planes)]).require_grid(geometry)
-    if plane.per_beam or not np.isfinite(start := plane.read()).all():
-        raise InputError(f"the starting model {plane.path} must be finite and in Jy/pixel")
-    return start
+    @staticmethod
+    def restored(saved: Saved, geometry: Geometry) -> "Solution":
+        model = saved["model"]
+        model |= {name: Components(**model[name]) for name in ("components", "errors")}
+        model |= {
+            "geometry": geometry,
+            "basis": SpectralBasis(**model["basis"]),
+            "bands": tuple(model["bands"]),
+        }
+        return Solution(FittedModel(**model), saved["residual"], saved["summary"])
 
 
-def _prior(job: Job, index: int, dirty: Array, chosen: list[torch.device]) -> Prior:
-    options, store, band = job.options, job.store, job.store.bands[index]
+def _hardware(job: Job) -> Hardware:
+    options, chosen = job.options, devices.choose_devices(job.options.device)
     if not isinstance(options, AiriOptions):
-        return SaraPrior(chosen[0], band.gradient_noise, options.plain)
-    low = options.precision == "bfloat16" or (
-        options.precision == "auto" and all(map(devices.has_bfloat16, chosen))
+        return Hardware(chosen)
+    native = options.precision == "auto" and all(map(devices.has_bfloat16, chosen))
+    return Hardware(chosen, native or options.precision == "bfloat16", options.facet_size)
+
+
+def _exact_norm(operator: Measurement, band: Band, basis: SpectralBasis) -> float:
+    """The published step of 1.98 / L leaves no room for the few percent by which `grid`'s L may be low."""
+    gridder = Gridder(operator.store.geometry, band.accuracy)
+
+    def hessian(image: Array) -> Array:
+        return operator.normal(Prediction(image[None], Components.none(), basis, gridder))[0]
+
+    return max(band.operator_norm, norm.largest_eigenvalue(hessian, gridder.geometry.shape, 100, 1e-5))
+
+
+def _data_term(job: Job, operator: Measurement, device: torch.device, saved: Saved | None) -> VisibilityTerm:
+    band, channels = joint_band([job.store.bands[index] for index in operator.bands]), Channels.of(operator)
+    basis, published = (
+        SpectralBasis.orthonormal(channels.frequency, channels.weight, 1),
+        job.algorithm.published,
     )
+    if saved:
+        band, psfs = replace(band, operator_norm=saved["operator_norm"]), saved["psfs"]
+    elif published:
+        band, psfs = replace(band, operator_norm=_exact_norm(operator, band, basis)), []
+    else:
+        psfs = choose_psfs(job.store.geometry, band)
+    return VisibilityTerm(
+        operator, band, basis, channels.highest, Approximations(operator, band, psfs), device
+    )
+
+
+def _method(job: Job, data: VisibilityTerm, hardware: Hardware) -> Method:
+    store, bands, band = job.store, data.measurement.bands, data.band
     coverage = Coverage(
-        store.image(index, "signal_density"),
-        store.image(index, "noise_density"),
+        joint_image(store, bands, "signal_density"),
+        joint_image(store, bands, "noise_density"),
         band.shortest_baseline * store.geometry.cell,
-        iteration.stretch_for(band.operator_norm) ** 2,
+        conditioning(band.operator_norm),
     )
-    peak, hardware = float(dirty.max()) / band.noise_level, Hardware(chosen, low, options.facet_size)
-    return LearnedPrior(job.members, peak, coverage, hardware, options.plain)
+    peak = float(joint_image(store, bands, "dirty").max()) / band.noise_level
+    prior = job.algorithm.prior(Setting(coverage, data.noise, peak, hardware, job.shelf))
+    constraint: Constraint = Positive()
+    if (mask := job.mask()) is not None:
+        constraint = Masked(constraint, data.tensor(mask))
+    return Method(job.algorithm.schedule.for_norm(band.operator_norm), SeparatePlanes([prior]), [constraint])
 
 
-def run_key(job: Job, *inputs: Array | None) -> str:
-    """Changes with anything that changes the result."""
-    settings = {name: value for name, value in vars(job.options).items() if name not in _INERT}
-    members = [(member.noise_level, member.checksum) for member in job.members]
-    digest = hashlib.sha256(repr([VERSION, job.store.fingerprint, settings, members]).encode())
-    for image in inputs:
-        digest.update(b"none" if image is None else np.ascontiguousarray(image).data)
-    return digest.hexdigest()
+def _new_solver(job: Job, data: VisibilityTerm, method: Method) -> Solver:
+    options, unit = job.options, data.band.noise_level
+    start = job.start(data.measurement.bands[0])
+    planes = np.zeros((1, *data.geometry.shape), np.float32) if start is None else start[None] / unit
+    noise = NoiseModel(
+        (options.noise_level or unit) / unit, options.regularisation, fixed=bool(options.noise_level)
+    )
+    tolerance = method.schedule.tolerance if options.tolerance is None else options.tolerance
+    sky = Sky(data.tensor(planes), Components.none())
+    return Solver.starting(data, method, sky, noise, Stopping(tolerance, options.max_iterations))
 
 
 def _iterate(solver: Solver, save: Callable[[], None], title: str) -> None:
@@ -127,7 +137,8 @@ def _iterate(solver: Solver, save: Callable[[], None], title: str) -> None:
         while not solver.finished:
             solver.step()
             state = solver.state
-            report(state.iteration, f"change {state.change:.1e}, residual {state.residual:.3g} x thermal")
+            note = f"change {state.stopping.change:.1e}, residual {state.noise.measured:.3g} x thermal"
+            report(state.iteration, note)
             if stop.is_set() or time.monotonic() - saved > CHECKPOINT_SECONDS:
                 save()
                 saved = time.monotonic()
@@ -137,96 +148,78 @@ def _iterate(solver: Solver, save: Callable[[], None], title: str) -> None:
                 )
 
 
-@torch.no_grad()
-def solve_band(job: Job, index: int, threads: int) -> Solution:
-    started, options, store = time.perf_counter(), job.options, job.store
-    devices.prepare_torch(min(threads, max(1, store.geometry.pixels // PIXELS_PER_THREAD)))
-    chosen, band, dirty = (
-        devices.choose_devices(options.device),
-        store.bands[index],
-        store.image(index, "dirty"),
+def _solution(solver: Solver, data: VisibilityTerm, hardware: Hardware, seconds: float) -> Solution:
+    state, band = solver.state, data.band
+    model = FittedModel(
+        data.geometry,
+        data.measurement.bands,
+        data.basis,
+        state.checked_sky.planes.cpu().numpy() * np.float32(band.noise_level),
+        state.checked_sky.components.scaled(band.noise_level),
+        Components.none(),
+        data.highest_frequency,
+        band.image_noise * state.noise.excess,
     )
-    mask, start = (
-        read_mask(options.mask, store.geometry),
-        read_start(options.initial_model, store.geometry, len(store.bands), index),
-    )
-    operator = Measurement(store.path, index, store.geometry, job.cluster or Cluster(threads, threads))
-    exact_seconds, exact_products = 0.0, 0
-
-    def hessian(image: Array) -> Array:
-        nonlocal exact_seconds, exact_products
-        before = time.perf_counter()
-        product = operator.apply(image, band.accuracy)
-        exact_seconds, exact_products = (
-            exact_seconds + time.perf_counter() - before,
-            exact_products + bool(image.any()),
-        )
-        return product
-
-    path, key, title = checkpoint_path(options.prefix, index), run_key(job, mask, start), f"band {index}"
-    saved = checkpoints.load(path, key, str(chosen[0]))
-    if saved and "summary" in saved[1]:
-        log.info("%s was finished by an earlier run", title)
-        return Solution(
-            saved[0]["model"].cpu().numpy(), saved[0]["residual"].cpu().numpy(), saved[1]["summary"]
-        )
-    schedule = iteration.PLAIN if options.plain else iteration.AIRI if job.members else iteration.USARA
-    schedule = schedule.for_norm(band.operator_norm)
-    tolerance = schedule.tolerance if options.tolerance is None else options.tolerance
-    step = PUBLISHED_STEP if options.plain else 1.0
-    settings = Settings(
-        schedule, tolerance, options.max_iterations, step, options.noise_level, options.regularisation
-    )
-    prior, state, plan = _prior(job, index, dirty, chosen), None, None
-    if saved:
-        tensors, values = saved
-        own = {name: tensors.pop(name) for name in list(tensors) if name.startswith(PRIOR)}
-        prior.restore({name.removeprefix(PRIOR): value for name, value in own.items()})
-        plan = Plan(**values.pop("plan"))
-        values.update(tensors)
-        state = State(**values)
-        log.info("%s resumes at iteration %d", title, state.iteration)
-    try:
-        plan = plan or Plan.choose(store.geometry, band, hessian, options.plain)
-        stand_ins = plan.approximations(store, index, operator, chosen[0])
-        problem = Problem(
-            dirty, replace(band, operator_norm=plan.operator_norm), hessian, stand_ins, mask, start
-        )
-        solver = Solver(problem, prior, settings, chosen[0], state)
-
-        def save() -> None:
-            tensors, values = solver.state.parts()
-            tensors |= {PRIOR + name: value for name, value in prior.state().items()}
-            checkpoints.save(path, key, tensors, values | {"plan": vars(plan)})
-
-        _iterate(solver, save, title)
-    except DivergenceError as error:
-        path.unlink(missing_ok=True)
-        raise DivergenceError(f"{title}: {error}") from error
-    finally:
-        measurement.release()
-    (model, residual), state = solver.images(), solver.state
+    residual = state.residual[0].cpu().numpy() * np.float32(data.residual_unit)
+    units = {"residual_rms": data.residual_unit, "flux": band.noise_level, "noise_level": band.noise_level}
+    history = [entry | {name: entry[name] * unit for name, unit in units.items()} for entry in state.history]
+    psf = data.approximations.name(state.trust.rank)
     summary = {
-        "band": index,
+        "band": data.measurement.bands[0],
         "frequency": band.frequency,
-        "converged": state.converged,
+        "converged": state.stopping.converged,
         "iterations": state.iteration,
-        "noise_level": solver.sigma * band.noise_level,
+        # That of the last round. A run that hit the iteration cap may not have got down to the final one.
+        "noise_level": history[-1]["noise_level"],
+        "final_noise_level": state.noise.level.final * band.noise_level,
         "thermal_noise_level": band.noise_level,
         "thermal_rms": band.image_noise,
         "residual_rms": float(residual.std(dtype=float)),
-        "flux": float(model.sum(dtype=float)),
-        **prior.summary(),
-        "operator": "psf" if solver.approximate else "exact",
-        "exact_products": exact_products,
-        "gridding_seconds": exact_seconds,
-        "seconds": time.perf_counter() - started,
-        "history": state.history,
+        "flux": float(model.planes[0].sum(dtype=float)),
+        **solver.method.prior.summary(),
+        "operator": "exact" if psf == "exact" else "psf",
+        "psf": None if psf == "exact" else psf,
+        "gridder_accuracy": band.accuracy,
+        "precision": "bfloat16" if hardware.low_precision else "float32",
+        "device": str(data.device),
+        **vars(data.costs),
+        "seconds": seconds,
+        "history": history,
     }
-    checkpoints.save(
-        path,
-        key,
-        {"model": torch.from_numpy(model), "residual": torch.from_numpy(residual)},
-        {"summary": summary},
-    )
     return Solution(model, residual, summary)
+
+
+@torch.no_grad()
+def solve_band(job: Job, gridding: Cluster | None, index: int, threads: int) -> Solution:
+    """`gridding` is a cluster whose workers share the band's visibilities, if there is one."""
+    started, title, hardware = time.perf_counter(), f"band {index}", _hardware(job)
+    devices.prepare_torch(min(threads, max(1, job.store.geometry.pixels // PIXELS_PER_THREAD)))
+    checkpoint = Checkpoint(job.checkpoint_path(index), job.fingerprint(index))
+    saved = checkpoint.load(hardware.devices[0])
+    if saved and "solution" in saved:
+        log.info("%s was finished by an earlier run", title)
+        return Solution.restored(saved["solution"], job.store.geometry)
+    try:
+        operator = Measurement.of(job.store, [index], gridding or Cluster(threads, threads))
+        data = _data_term(job, operator, hardware.devices[0], saved)
+        method = _method(job, data, hardware)
+        if saved:
+            method.prior.restore(saved["prior"])
+            solver = Solver(data, method, State.restored(saved["solver"]))
+            log.info("%s resumes at iteration %d", title, solver.state.iteration)
+        else:
+            solver = _new_solver(job, data, method)
+
+        def save() -> None:
+            choices = {"operator_norm": data.band.operator_norm, "psfs": data.approximations.psfs}
+            checkpoint.save(choices | {"solver": solver.state.saved(), "prior": method.prior.state()})
+
+        _iterate(solver, save, title)
+    except DivergenceError as error:
+        checkpoint.path.unlink(missing_ok=True)
+        raise DivergenceError(f"{title}: {error}") from error
+    finally:
+        measurement.release()
+    solution = _solution(solver, data, hardware, time.perf_counter() - started)
+    checkpoint.save({"solution": solution.saved()})
+    return solution

@@ -1,64 +1,45 @@
-"""What a run is given, and where it stands."""
+"""Where a run stands, in a form that a checkpoint can hold."""
 
-import math
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from torch import Tensor
 
-from pfb_airi.core import Array, Band, Hessian
-from pfb_airi.solver.iteration import Schedule
-
-Approximation = Callable[[Tensor], Tensor]  # of H / L
-
-
-@dataclass(frozen=True)
-class Problem:
-    dirty: Array  # Jy/beam
-    band: Band
-    hessian: Hessian
-    approximations: Sequence[Callable[[], Approximation]] = ()  # ever better, and made only if needed
-    mask: Array | None = None
-    start: Array | None = None  # Jy/pixel
-
-
-@dataclass(frozen=True)
-class Settings:
-    schedule: Schedule
-    tolerance: float
-    max_iterations: int
-    step: float = 1.0  # over L
-    noise_level: float | None = None  # Jy/pixel, if it is not to be revised
-    regularisation: float = 1.0
+from pfb_airi.interfaces import Saved
+from pfb_airi.sky import Components, Sky
+from pfb_airi.solver.noise_model import NoiseModel
+from pfb_airi.solver.stopping import Stopping
+from pfb_airi.solver.trust import Trust
 
 
 @dataclass
 class State:
-    """All that decides how a run goes on, besides its prior's own state."""
+    """All that decides how a run goes on, besides the state of its prior and of its data term."""
 
-    model: Tensor
-    previous: Tensor
-    anchor: Tensor
-    gradient: Tensor  # exact, at the anchor
-    level: float  # the noise level over the thermal one
-    boost: float  # of the noise level, during continuation
+    sky: Sky[Tensor]
+    previous: Tensor  # the planes an iteration ago, which give the momentum
+    checked_sky: Sky[Tensor]  # at the last major cycle
+    residual: Tensor  # the exact one of `checked_sky`
+    noise: NoiseModel
+    stopping: Stopping
+    first_rms: float  # of the residual that the run started from
+    trust: Trust = field(default_factory=Trust)
     iteration: int = 0
-    anchored_at: int = 0
-    restarted_at: int = 0  # when momentum last started from nothing
-    levelled_at: int = 0  # when the noise level last changed
-    approximation: int = 0  # index; past the last one, the Hessian is exact
+    checked_at: int = 0  # the iteration of the last major cycle
+    restarted_at: int = 0  # the iteration at which momentum last started from nothing
     accelerated: bool = True
-    mismatch: list[float] = field(default_factory=list)  # |(H - G) d| / |G d| for the last cycle's step d
-    error: float = 0.0  # that the cycle found in the approximate gradient, over the noise in it
-    change: float = 1.0
-    residual: float = math.inf  # robust rms over the thermal noise
-    revisions: int = 0
-    level_checked: bool = False
-    converged: bool = False
     history: list[dict[str, float]] = field(default_factory=list)  # one entry for each round
 
-    def parts(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
-        """The images, and the rest, which JSON can hold."""
-        tensors = {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
-        return tensors, {name: value for name, value in vars(self).items() if name not in tensors}
+    def saved(self) -> Saved:
+        parts = {name: vars(getattr(self, name)) for name in ("noise", "stopping", "trust")}
+        for name in ("sky", "checked_sky"):
+            sky = getattr(self, name)
+            parts[name] = {"planes": sky.planes, "components": vars(sky.components)}
+        return vars(self) | parts
+
+    @staticmethod
+    def restored(saved: Saved) -> "State":
+        kinds = {"noise": NoiseModel, "stopping": Stopping, "trust": Trust}
+        parts = {name: kind(**saved[name]) for name, kind in kinds.items()}
+        for name in ("sky", "checked_sky"):
+            parts[name] = Sky(saved[name]["planes"], Components(**saved[name]["components"]))
+        return State(**saved | parts)

@@ -34,7 +34,6 @@ class Recipe:
     jacobian_weight: float
     seed: int
     fine_tuning: bool
-    hard_cases: bool
 
 
 class Trainer:
@@ -73,7 +72,6 @@ class Trainer:
                         samplings[start:stop],
                         1 / recipe.noise_level,
                         recipe.fine_tuning,
-                        recipe.hard_cases,
                         device,
                     )
                     for start, stop in pairwise(edges)

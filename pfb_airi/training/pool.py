@@ -12,13 +12,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pfb_airi.algorithms import AIRI
 from pfb_airi.priors.compact import CompactNetwork
-from pfb_airi.priors.settling import DAMPING
+from pfb_airi.priors.constraints import Positive
+from pfb_airi.priors.freezing import DAMPING
 from pfb_airi.priors.shrinkage import Shrinkage
-from pfb_airi.solver.iteration import AIRI, advance, stretch_for
+from pfb_airi.solver.minor_cycle import damp_small_scale_momentum, run_round
+from pfb_airi.solver.schedule import conditioning
 from pfb_airi.training.loss import image_loss, refinement_loss, saturation_gradient, variance_gradients
 from pfb_airi.training.problems import Sampling, SkyMaker, draw_problem
 
+SCHEDULE = AIRI.schedule
 BATCH_PIXELS = 2**16
 POOL_BATCHES = 12
 ADJOINT_LEAK = 0.007  # per iteration: a run is finite, so the slowest modes must not count in full
@@ -46,29 +50,29 @@ class Pool:
         samplings: list[Sampling],
         dynamic_range: float,
         fine_tuning: bool,
-        hard_cases: bool,
         device: torch.device,
     ) -> None:
         self.rng, self.size, self.skies, self.samplings = rng, size, skies, samplings
         self.dynamic_range, self.fine_tuning, self.device = dynamic_range, fine_tuning, device
-        self.hard_peak = dynamic_range if hard_cases else 0.0
         self.batch = max(1, BATCH_PIXELS // size**2)
         self.problems: dict[int, Problem] = {}
         self.logits: dict[int, list[Tensor]] = {}
         self.typical_gradient = 0.0
-        self.round = AIRI.for_norm(float(np.median([item.operator_norm for item in samplings]))).round
+        self.schedule = SCHEDULE.for_norm(float(np.median([item.operator_norm for item in samplings])))
 
     def _fresh(self) -> Problem:
         rng = self.rng
         # Most patches of a large image are far fainter than its peak, and some are empty.
         sky = self.skies(rng, self.size, self.dynamic_range ** rng.beta(1.7, 1.9)) * (rng.random() > 0.04)
         sampling = self.samplings[rng.integers(len(self.samplings))]
-        fields = draw_problem(rng, sky, sampling, self.hard_peak)
-        fields["momentum"] = np.full((1, 1, 1), AIRI.for_norm(sampling.operator_norm).momentum)
-        fields["stretch"] = np.full((1, 1, 1), stretch_for(sampling.operator_norm))
+        fields = draw_problem(rng, sky, sampling, self.dynamic_range)
+        fields["momentum"] = np.full((1, 1, 1), SCHEDULE.for_norm(sampling.operator_norm).momentum)
+        fields["conditioning"] = np.full((1, 1, 1), conditioning(sampling.operator_norm))
         elsewhere = 10 ** rng.uniform(0, 2) if rng.random() < 0.3 else 1
-        fields["boost"] = np.array(max(1, AIRI.first_boost * fields["dirty"].max() * elsewhere))
-        fields["life"] = np.array(3 + rng.exponential(7 if rng.random() < 0.9 else 25))  # rounds at boost 1
+        fields["continuation"] = np.array(max(1, SCHEDULE.peak_share * fields["dirty"].max() * elsewhere))
+        fields["life"] = np.array(
+            3 + rng.exponential(7 if rng.random() < 0.9 else 25)
+        )  # rounds at the final noise level
         problem = {
             name: torch.tensor(value, dtype=torch.float32, device=self.device)
             for name, value in fields.items()
@@ -80,12 +84,16 @@ class Pool:
     ) -> tuple[Tensor, Tensor]:
         """One round of the images and of their adjoints. Returns the losses and the last denoiser input."""
         x, x_before, u, u_before = (batch[name] for name in ("x", "x_before", "u", "u_before"))
-        unmeasured, momentum = 1 - batch["signal"], batch["momentum"]
+        signal, momenta, positive = batch["signal"], [batch["momentum"]] * self.schedule.round, Positive()
         with torch.no_grad():
-            for _ in range(self.round):
-                x, x_before = advance(
-                    x, x_before, momentum, lambda y: shrinkage(convolve(y, unmeasured).add_(dirty))
-                )
+            x, x_before = run_round(
+                x,
+                damp_small_scale_momentum(x, x_before),
+                lambda image: dirty - convolve(image, signal),
+                lambda image: positive.shrink(shrinkage.filtered(image), shrinkage.threshold),
+                momenta,
+                self.schedule,
+            )
         result = x.clone().requires_grad_()
         dirty_error = convolve(result - batch["sky"], batch["signal"]) / batch["noise_rms"]
         loss = image_loss(result, batch["sky"], level, dirty_error)
@@ -94,16 +102,12 @@ class Pool:
             loss = loss + refinement_loss(result / level, batch["sky"] / level, point_noise)
         (source,) = torch.autograd.grad(loss.sum(), result)
         with torch.no_grad():
-            passed = shrinkage.keep * (x > 0) * (1 - ADJOINT_LEAK / batch["stretch"])
-            for _ in range(self.round):
-                u, u_before = advance(
-                    u,
-                    u_before,
-                    momentum,
-                    lambda v: convolve(shrinkage.smooth(passed * v), unmeasured).add_(source),
-                )
+            passed = shrinkage.keep * (x > 0) * (1 - ADJOINT_LEAK / batch["conditioning"])
+            for momentum in momenta:
+                back = shrinkage.smooth(passed * u_before.lerp(u, 1 + momentum))
+                u, u_before = convolve(back, 1 - signal).add_(source), u
         batch |= {"x": x, "x_before": x_before, "u": u, "u_before": u_before}
-        return loss.detach(), convolve(x, unmeasured).add_(dirty)
+        return loss.detach(), convolve(x, 1 - signal).add_(dirty)
 
     def _damped(self, chosen: list[int], logits: list[Tensor]) -> list[Tensor]:
         logits = [part.detach().clone() for part in logits]
@@ -131,21 +135,23 @@ class Pool:
         chosen = self.rng.choice(self.batch * POOL_BATCHES, self.batch, replace=False).tolist()
         problems = [self.problems.pop(index, {}) or self._fresh() for index in chosen]
         batch = {name: torch.stack([problem[name] for problem in problems]) for name in problems[0]}
-        level = batch["boost"].view(-1, 1, 1, 1)
+        level = batch["continuation"].view(-1, 1, 1, 1)
         dirty = batch["dirty"] + (level - 1) * batch["clutter"]
         step = (dirty - convolve(batch["x"], batch["signal"])) / level
-        guide = batch["x"] / level + step
-        logits = network(guide, step, batch["conditions"], batch["boost"], low_precision, self.fine_tuning)
+        stepped = batch["x"] / level + step
+        logits = network(
+            stepped, step, batch["conditions"], batch["continuation"], low_precision, self.fine_tuning
+        )
         leaves = [part.requires_grad_() for part in self._damped(chosen, logits)]
-        shrinkage = Shrinkage.from_logits(leaves, level, boost=level)
+        shrinkage = Shrinkage.from_logits(leaves, level, continuation=level)
         loss, noisy = self._advance(batch, shrinkage, dirty, level)
 
-        unclipped = shrinkage.unclipped(noisy)
+        unclipped = shrinkage.filtered(noisy) - shrinkage.threshold
         # A pixel just below zero still learns, or emission that was once missed would stay missed.
         alive = torch.where(
             batch["x"] > 0, 1.0, 0.5 * torch.exp(unclipped.detach().clamp(max=0) / (0.3 * level))
         )
-        gradients = torch.autograd.grad(unclipped, leaves, batch["u"] * alive / batch["stretch"])
+        gradients = torch.autograd.grad(unclipped, leaves, batch["u"] * alive / batch["conditioning"])
         pulls, usable = self._clipped(gradients)
         unit = (8 * BATCH_PIXELS) ** -0.5  # gives noise of unit variance in every logit a norm of about 1
         for pull, extra in zip(pulls, variance_gradients(leaves[:-1], batch["sky"] / level), strict=False):
@@ -154,11 +160,11 @@ class Pool:
             pull.add_(saturation_gradient(part.detach()), alpha=SATURATION * unit)
         torch.autograd.backward(logits, pulls)
 
-        batch["life"] = batch["life"] - (batch["boost"] == 1).float()
-        batch["boost"] = (batch["boost"] * AIRI.boost_decay).clamp(min=1)
+        batch["life"] = batch["life"] - (batch["continuation"] == 1).float()
+        batch["continuation"] = (batch["continuation"] * SCHEDULE.continuation_decay).clamp(min=1)
         for row, index in enumerate(chosen):
             if batch["life"][row] > 0 and usable[row] and batch["x"][row].max() < 1e3 * self.dynamic_range:
                 self.problems[index] = {name: value[row].clone() for name, value in batch.items()}
             else:
                 self.logits.pop(index, None)
-        return float(loss.mean()), guide
+        return float(loss.mean()), stepped

@@ -112,12 +112,10 @@ def _calibration_errors(rng: np.random.Generator, visibilities: Array, clustered
     return errors / max(errors.std(), 1e-30)
 
 
-def draw_problem(
-    rng: np.random.Generator, sky: Array, sampling: Sampling, peak: float = 0.0
-) -> dict[str, Array]:
+def draw_problem(rng: np.random.Generator, sky: Array, sampling: Sampling, peak: float) -> dict[str, Array]:
     """The fields of one problem.
 
-    With a `peak`, it may be a hard case: with sources between pixels, up to that bright, or clustered errors.
+    It may have calibration errors, and sources between pixels that are as bright as `peak`.
     `clutter` stands for sidelobes that are yet to be subtracted.
     """
     signal, noise = sampling.signal[len(sky)], sampling.noise[len(sky)]
@@ -125,7 +123,7 @@ def draw_problem(
         signal, noise = signal.copy(), noise.copy()
         signal[0, 0] = noise[0, 0] = 0  # as in a whole image, no baseline measures the mean
     measured, noise_rms = fft.rfft2(sky) * signal, noise.mean() ** 0.5
-    for _ in range(rng.geometric(0.5) if peak and rng.random() < BETWEEN_PIXELS else 0):
+    for _ in range(rng.geometric(0.5) if rng.random() < BETWEEN_PIXELS else 0):
         image, visibilities = _point_between_pixels(rng, signal, noise_rms, peak)
         sky, measured = sky + image, measured + visibilities
     dirty = fft.irfft2(measured)
@@ -133,7 +131,7 @@ def draw_problem(
     dirty += scale * _coloured_noise(rng, noise)
     if rng.random() < MISCALIBRATED:
         elsewhere = rng.random() < 0.4 or sky.max() < 10  # their cause is a bright source outside this sky
-        errors = _calibration_errors(rng, signal if elsewhere else measured, bool(peak) and not elsewhere)
+        errors = _calibration_errors(rng, signal if elsewhere else measured, not elsewhere)
         dirty += errors * (log_uniform(rng, 0.2, 2) * noise_rms)
     return {
         "sky": sky[None],

@@ -1,23 +1,29 @@
 """How good a denoiser is, on procedural skies that training never draws."""
 
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from scipy import fft
+from torch import Tensor
 
-from pfb_airi.core import Array, Band
+from pfb_airi.algorithms import AIRI, Setting
+from pfb_airi.core import Array
 from pfb_airi.errors import DivergenceError
-from pfb_airi.priors.learned import Coverage, LearnedPrior
+from pfb_airi.priors.constraints import Positive
+from pfb_airi.priors.learned import Coverage
+from pfb_airi.priors.planes import SeparatePlanes
 from pfb_airi.priors.runner import Hardware
 from pfb_airi.priors.shelf import Member, load_denoiser
 from pfb_airi.simulation.scores import decibels
-from pfb_airi.solver.forward_backward import Solver
-from pfb_airi.solver.iteration import AIRI
-from pfb_airi.solver.state import Problem, Settings
+from pfb_airi.sky import Components, Sky
+from pfb_airi.solver.forward_backward import Method, Solver
+from pfb_airi.solver.noise_model import NoiseModel
+from pfb_airi.solver.stopping import Stopping
 from pfb_airi.training.images import procedural
 from pfb_airi.training.loss import jacobian_norms
+from pfb_airi.training.pool import convolve
 from pfb_airi.training.problems import draw_problem, random_sampling
 
 SEED = [0, 0, 1]  # training's seeds have two numbers
@@ -28,23 +34,51 @@ def _whole_plane(half: Array) -> Array:
     return np.hstack([half, np.roll(half[::-1, -2:0:-1], 1, axis=0)])
 
 
+@dataclass(frozen=True)
+class _PeriodicTerm:
+    """A `DataTerm` for one of training's problems."""
+
+    dirty: Tensor
+    signal: Tensor
+    noise: float
+    noise_is_bound: bool = False
+
+    def residual(self, sky: Sky[Tensor]) -> Tensor:
+        return self.dirty - convolve(sky.planes, self.signal)
+
+    def approximation(self, rank: int) -> None:
+        return None
+
+    def draw(self, components: Components) -> None:
+        return None
+
+
 @torch.no_grad()
 def _in_solver(member: Member, rng: np.random.Generator, peak: float, device: torch.device) -> dict[str, Any]:
     sampling, sky = random_sampling(rng), procedural(rng, SIZE, peak)
-    dirty = draw_problem(rng, sky, sampling)["dirty"][0]
-    densities = _whole_plane(sampling.signal[256]), _whole_plane(sampling.noise[256])
-    band = Band(1, 1, operator_norm=1.0, noise_level=1.0, image_noise=float(densities[1].mean()) ** 0.5)
-    problem = Problem(dirty, band, lambda image: fft.irfft2(fft.rfft2(image) * sampling.signal[SIZE]))
-    prior = LearnedPrior([member], peak, Coverage(*densities), Hardware([device]))
-    solver = Solver(problem, prior, Settings(AIRI, AIRI.tolerance, ITERATIONS, noise_level=1.0), device)
+    problem = draw_problem(rng, sky, sampling, peak)
+    sky = problem["sky"][0]
+    coverage = Coverage(_whole_plane(sampling.signal[256]), _whole_plane(sampling.noise[256]))
+    dirty, signal = (
+        torch.tensor(problem[name], dtype=torch.float32, device=device) for name in ("dirty", "signal")
+    )
+    data = _PeriodicTerm(dirty, signal, float(coverage.thermal.mean()) ** 0.5)
+    prior = AIRI.prior(Setting(coverage, data.noise, peak, Hardware([device]), [member]))
+    solver = Solver.starting(
+        data,
+        Method(AIRI.schedule, SeparatePlanes([prior]), [Positive()]),
+        Sky(torch.zeros_like(dirty), Components.none()),
+        NoiseModel(fixed=True),
+        Stopping(AIRI.schedule.tolerance, ITERATIONS),
+    )
     try:
         while not solver.finished:
             solver.step()
     except DivergenceError:
         return {"status": "diverged", "iterations": solver.state.iteration}
-    model = solver.images()[0]
+    model = solver.state.checked_sky.planes[0].cpu().numpy()
     return {
-        "status": "converged" if solver.state.converged else "iteration cap",
+        "status": "converged" if solver.state.stopping.converged else "iteration cap",
         "iterations": solver.state.iteration,
         "snr": decibels(sky, model),
         "log_snr": decibels(np.log1p(sky), np.log1p(model)),

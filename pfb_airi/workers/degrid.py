@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pfb_airi.cluster import Cluster, connect
-from pfb_airi.data.measurement import block_samples
+from pfb_airi.data.blocks import block_samples
 from pfb_airi.errors import InputError
 from pfb_airi.io import ms_columns, ms_layout, ms_write
 from pfb_airi.io.ms_layout import Layout, Window

@@ -3,22 +3,20 @@
 import hashlib
 import logging
 import math
-import tempfile
 import time
 from functools import partial
-from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from pfb_airi.cluster import Cluster, connect
 from pfb_airi.core import ARCSEC, LIGHT_SPEED, Array, Geometry
 from pfb_airi.data import measurement
+from pfb_airi.data.blocks import gridding_bytes
 from pfb_airi.data.measurement import Measurement
 from pfb_airi.data.weights import weigh_band
 from pfb_airi.errors import InputError
 from pfb_airi.io import images, stores
 from pfb_airi.io.fits import BEAM_UNIT, beam_cards
+from pfb_airi.io.spool import spooling
 from pfb_airi.io.stores import GridStore, VisStore
 from pfb_airi.operators.weighting import Weighting
 from pfb_airi.options.declare import recorded
@@ -56,12 +54,10 @@ def choose_geometry(vis: VisStore, options: Gridding) -> Geometry:
     return Geometry(*size, cell, vis.observation.centre)
 
 
-def _make_images(
-    store: GridStore, vis: Path, cluster: Cluster | None, index: int, threads: int
-) -> tuple[Array, Array]:
-    operator = Measurement(store.path, index, store.geometry, cluster or Cluster(threads, threads))
+def _make_images(store: GridStore, cluster: Cluster | None, index: int, threads: int) -> tuple[Array, Array]:
+    operator = Measurement.of(store, [index], cluster or Cluster(threads, threads))
     try:
-        return operator.dirty(vis, min(store.bands[index].accuracy, 1e-5)), operator.psf(1e-5)
+        return operator.dirty(min(store.bands[index].accuracy, 1e-5)), operator.psf(1e-5, store.geometry)
     finally:
         measurement.release()
 
@@ -72,9 +68,7 @@ def run(options: GridOptions) -> dict[str, Any]:
     stores.check_replaceable(options.grid, stores.GRID)
     images.check_writable(options.prefix, ("dirty", "psf"), len(vis.bands))
     geometry = choose_geometry(vis, options)
-    needed = measurement.gridding_bytes(geometry, max(band.samples for band in vis.bands)) * (
-        options.workers or 1
-    )
+    needed = gridding_bytes(geometry, max(band.samples for band in vis.bands)) * (options.workers or 1)
     require_memory(
         needed,
         f"gridding {geometry.width} x {geometry.height} pixels",
@@ -104,12 +98,11 @@ def run(options: GridOptions) -> dict[str, Any]:
             )
         outer, inner = cluster.divide(len(usable))
         # Workers read the weights from the store meanwhile, so images wait in a file of their own.
-        with tempfile.TemporaryFile(dir=path.parent) as waiting:
-            made = outer.map(partial(_make_images, store, vis.path, inner), usable)
+        with spooling(path.parent, geometry.shape) as waiting:
+            made = outer.map(partial(_make_images, store, inner), usable)
             for index, (dirty, psf) in zip(usable, made, strict=True):
                 band = bands[index]
-                waiting.write(dirty.data)
-                waiting.write(psf.data)
+                waiting[index, "dirty"], waiting[index, "psf"] = dirty, psf
                 log.info(
                     "band %d: %.6g MHz, dirty peak %.5g Jy/beam, thermal rms %.3g Jy/beam, L %.4g, noise "
                     "level %.3g Jy/pixel",
@@ -121,12 +114,10 @@ def run(options: GridOptions) -> dict[str, Any]:
                     band.noise_level,
                 )
                 report(index + 1, "")
-            waiting.seek(0)
             with stores.writing(path, "r+") as file:
                 for index in usable:
                     for name in ("dirty", "psf"):
-                        plane = np.frombuffer(waiting.read(4 * geometry.pixels), np.float32)
-                        stores.write_image(file, index, name, plane.reshape(geometry.shape))
+                        stores.write_image(file, index, name, waiting[index, name])
                 stores.describe(
                     file, stores.GRID, fingerprint, store.description() | {"options": recorded(options)}
                 )

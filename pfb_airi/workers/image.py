@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from pfb_airi.algorithms import choose_algorithm
 from pfb_airi.core import Geometry
 from pfb_airi.errors import InputError, PfbAiriError
 from pfb_airi.io import images, stores
@@ -14,9 +15,9 @@ from pfb_airi.options import imaging
 from pfb_airi.options.declare import narrow, recorded
 from pfb_airi.options.reading import InitOptions
 from pfb_airi.priors.shelf import open_shelf
-from pfb_airi.products.primary_beam import check_choice
-from pfb_airi.runs import solving
-from pfb_airi.runs.deconvolution import read_mask, read_start
+from pfb_airi.products.primary_beam import check_choice, check_pointings
+from pfb_airi.runs import results, solving
+from pfb_airi.runs.job import read_mask, read_start
 from pfb_airi.workers import grid, init, restore
 
 
@@ -32,24 +33,26 @@ def run(options: imaging.ImageOptions) -> dict[str, Any]:
     for path in (vis, gridded):
         claim.hold(path, writing=True)
         claim.stores.append(path)
-    kinds = ["dirty", "psf", "model", "residual", "image", *(["image-pb"] if options.primary_beam else [])]
-    images.check_writable(options.prefix, kinds, options.bands, "summary.json")
-    members = open_shelf(options.denoiser) if options.algorithm == "airi" else []
+    kinds = ["dirty", "psf", *results.KINDS, "image", *(["image-pb"] if options.primary_beam else [])]
+    images.check_writable(options.prefix, kinds, options.bands, *results.FILES)
+    algorithm = choose_algorithm(options.algorithm, options.plain)
+    members = open_shelf(options.denoiser) if algorithm.uses_shelf else []
     stores.check_replaceable(gridded, stores.GRID)
     check_choice(options.primary_beam)
     if not options.scheduler:
         choose_devices(options.device)
         if options.size:
-            solving.check_memory(options.algorithm, Geometry(*options.size, 0.0), 0, options.bands, options)
+            solving.check_memory(algorithm, Geometry(*options.size, 0.0), 0, options.bands, options)
 
     existed = vis.exists()
     timings = {"init": init.run(narrow(options, InitOptions, vis=vis))["seconds"]}
     try:
+        store = stores.VisStore.open(vis)
+        check_pointings(options.primary_beam, store.observation)
         if not options.scheduler:
-            store = stores.VisStore.open(vis)
             geometry = grid.choose_geometry(store, options)
             solving.check_memory(
-                options.algorithm, geometry, max(band.samples for band in store.bands), options.bands, options
+                algorithm, geometry, max(band.samples for band in store.bands), options.bands, options
             )
             options = replace(options, size=(geometry.width, geometry.height), scale=geometry.cell)
             read_mask(options.mask, geometry)

@@ -204,6 +204,8 @@ def _finish_band(index: int, parts: list[_Part], measure: bool) -> Band:
         float(span) or 1.0,
         sum(part.samples for part in used),
         noise_is_bound=any(scale.is_bound for _, scale in measured),
+        lowest=float((frequency - width / 2).min()),
+        highest=float((frequency + width / 2).max()),
     )
 
 

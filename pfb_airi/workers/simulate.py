@@ -2,6 +2,7 @@
 
 import logging
 import math
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from scipy import ndimage
 
 from pfb_airi.core import ARCSEC, LIGHT_SPEED, Array, Direction, Geometry, Visibilities
-from pfb_airi.data.measurement import block_samples, gridding_bytes
+from pfb_airi.data.blocks import block_samples, gridding_bytes
 from pfb_airi.errors import InputError
 from pfb_airi.io import images, ms_create
 from pfb_airi.io.antennas import DEFAULT_DIAMETER, read_antennas
@@ -55,11 +56,10 @@ def _sky(options: SimulateOptions, rng: np.random.Generator) -> tuple[Array, flo
             options.peak > 0
         ), None
     plane = Plane.open(options.sky)
-    if "BEAM" in str(plane.header.get("BUNIT", "")).upper():
-        log.warning("%s is in Jy/beam; its values are taken as Jy/pixel", options.sky)
-    return np.nan_to_num(plane.read(), posinf=0, neginf=0), math.radians(
-        abs(plane.header.get("CDELT2", 0))
-    ) if "CTYPE2" in plane.header else None
+    with suppress(InputError):  # a sky may have no unit
+        if plane.per_beam:
+            log.warning("%s is in Jy/beam; its values are taken as Jy/pixel", options.sky)
+    return np.nan_to_num(plane.read(), posinf=0, neginf=0), options.scale or plane.cell
 
 
 def _gains(options: SimulateOptions, rng: np.random.Generator, antennas: int) -> Array:

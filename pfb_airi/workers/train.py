@@ -67,7 +67,6 @@ def run(options: TrainOptions) -> dict[str, Any]:
         penalty,
         options.seed,
         bool(options.initial),
-        options.hard_cases,
     )
     skies = (
         images.from_folder(options.images, options.exponentiation) if options.images else images.procedural

@@ -1,12 +1,15 @@
 """`uncertainty`: how much the model depends on which denoiser made it."""
 
 import logging
+from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from pfb_airi.cluster import Cluster
 from pfb_airi.core import Array
 from pfb_airi.errors import InputError
 from pfb_airi.io import images
@@ -17,8 +20,9 @@ from pfb_airi.options.declare import narrow, recorded
 from pfb_airi.options.imaging import AiriOptions
 from pfb_airi.options.science import UncertaintyOptions
 from pfb_airi.priors.shelf import Member, open_shelf
-from pfb_airi.runs.deconvolution import Solution, checkpoint_path
-from pfb_airi.runs.solving import SUMMARY_VERSION, solutions
+from pfb_airi.runs.deconvolution import Solution, solve_band
+from pfb_airi.runs.job import Job
+from pfb_airi.runs.solving import SUMMARY_VERSION, over_bands
 
 log = logging.getLogger(__name__)
 KINDS = ("uncertainty", "mean", "std")
@@ -28,55 +32,62 @@ ENSEMBLE = 3  # shipped denoisers, if none is given
 class _Runs:
     """Solves one band with one denoiser after another, each only once."""
 
-    def __init__(self, store: GridStore, options: AiriOptions, band: int) -> None:
-        only = [item if index == band else replace(item, samples=0) for index, item in enumerate(store.bands)]
-        self.store, self.options, self.band = replace(store, bands=only), options, band
-        self.done: dict[str, Solution] = {}
+    def __init__(self, job: Job, gridding: Cluster | None, band: int, threads: int) -> None:
+        self.job, self.band = job, band
+        self.solve_job = partial(solve_band, gridding=gridding, index=band, threads=threads)
+        self.done: dict[tuple[str, ...], Solution] = {}
         self.checkpoints: list[Path] = []
 
     def solve(self, members: list[Member], noise_level: float | None = None) -> Solution:
-        if len(members) == 1 and members[0].checksum in self.done:
-            return self.done[members[0].checksum]
-        options = replace(
-            self.options, prefix=images.after(self.options.prefix, f"uncertainty{len(self.done)}")
-        )
-        if noise_level:  # so that only the denoiser differs
-            options = replace(options, noise_level=noise_level / options.regularisation)
-        solution = list(solutions(self.store, options, members))[self.band]
-        self.checkpoints.append(checkpoint_path(options.prefix, self.band))
-        return self.done.setdefault(solution.summary["denoiser_sha256"], solution)
+        key = (str(noise_level), *(member.checksum for member in members))
+        if key not in self.done:
+            options = self.job.options
+            options = replace(options, prefix=images.after(options.prefix, f"uncertainty{len(self.done)}"))
+            if noise_level:
+                options = replace(options, noise_level=noise_level / options.regularisation)
+            job = replace(self.job, options=options, shelf=members)
+            self.done[key] = self.solve_job(job)
+            self.checkpoints.append(job.checkpoint_path(self.band))
+        return self.done[key]
 
 
 def _percent(inside: Array) -> float | None:
     return 100 * float(inside.mean()) if inside.size else None
 
 
-def _band(runs: _Runs, shelf: list[Member], ensemble: list[Member]) -> tuple[Array, dict[str, Any]]:
-    """The three maps of one band, and its figures."""
-    first = runs.solve(shelf)
-    sigma = first.summary["noise_level"]
-    others = [member for member in shelf if member.checksum != first.summary["denoiser_sha256"]]
+def _band(
+    ensemble: list[Member], job: Job, gridding: Cluster | None, band: int, threads: int
+) -> tuple[Array, dict[str, Any], list[Path]]:
+    """The three maps of one band, its figures, and the checkpoints that it left."""
+    runs, shelf = _Runs(job, gridding, band, threads), job.shelf
+    # The first run finds the noise level and the shelf's choice. Its path there would show up as a
+    # difference, so it is not compared: every run that is has that level from the start, and one network.
+    found = runs.solve(shelf).summary
+    noise_level = found["final_noise_level"]
+    others = [member for member in shelf if member.checksum != found["denoiser_sha256"]]
+    first = runs.solve([member for member in shelf if member not in others][:1], noise_level)
     note = None
     if others[0] != shelf[0]:
-        same, other = shelf[0].path.name, others[0].path.name
-        note = f"the shelf and universal strategies both chose {same}, so it is compared with {other}"
+        same, rival = shelf[0].path.name, others[0].path.name
+        note = f"the shelf and universal strategies both chose {same}, so it is compared with {rival}"
         log.warning("band %d: %s", runs.band, note)
-    second = runs.solve(others[:1], sigma)
+    second = runs.solve(others[:1], noise_level)
     if not ensemble:  # those trained for the dynamic ranges nearest to this one
         chosen = first.summary["denoiser_noise_level"]
         nearest = sorted(
             others[1:],
             key=lambda member: (member.noise_level > chosen, abs(np.log(member.noise_level / chosen))),
         )
-        members = [first, second, *(runs.solve([member], sigma) for member in nearest[: ENSEMBLE - 2])]
+        members = [first, second, *(runs.solve([member], noise_level) for member in nearest[: ENSEMBLE - 2])]
     else:
-        members = [runs.solve([member], sigma) for member in ensemble]
-    models = np.stack([member.model for member in members])
-    difference = np.abs(second.model - first.model) / np.float32(sigma)
-    emission = np.maximum(first.model, second.model) > sigma
+        members = [runs.solve([member], noise_level) for member in ensemble]
+    frequency = job.store.bands[band].frequency
+    one, other, *models = (solution.model.diffuse(frequency) for solution in (first, second, *members))
+    difference = np.abs(other - one) / np.float32(noise_level)
+    emission = np.maximum(one, other) > noise_level
     figures = {
         "band": runs.band,
-        "noise_level": sigma,
+        "noise_level": noise_level,
         "shelf": first.summary["denoiser"],
         "compared_with": second.summary["denoiser"],
         "note": note,
@@ -85,7 +96,11 @@ def _band(runs: _Runs, shelf: list[Member], ensemble: list[Member]) -> tuple[Arr
         "percent_within_noise": _percent(difference < 1),
         "percent_within_noise_in_emission": _percent(difference[emission] < 1),
     }
-    return np.stack([difference, models.mean(axis=0), models.std(axis=0, ddof=1)]), figures
+    return (
+        np.stack([difference, np.mean(models, axis=0), np.std(models, axis=0, ddof=1)]),
+        figures,
+        runs.checkpoints,
+    )
 
 
 def run(options: UncertaintyOptions) -> dict[str, Any]:
@@ -105,8 +120,8 @@ def run(options: UncertaintyOptions) -> dict[str, Any]:
     def maps(band: int) -> Array:
         if not store.bands[band].samples:
             return np.zeros((len(KINDS), *store.geometry.shape), np.float32)
-        planes, figures = _band(runs := _Runs(store, narrow(options, AiriOptions), band), shelf, ensemble)
-        checkpoints.extend(runs.checkpoints)
+        planes, figures, left = next(results)
+        checkpoints.extend(left)
         bands.append(figures)
         log.info(
             "band %d: %.2f%% of pixels agree within the noise level, and %s of those with emission",
@@ -116,7 +131,12 @@ def run(options: UncertaintyOptions) -> dict[str, Any]:
         )
         return planes
 
-    with images.replacing(options.prefix, KINDS) as stage:
+    job = Job(store, narrow(options, AiriOptions), shelf)
+    run_id = replace(job, shelf=shelf + ensemble).fingerprint(0)[:16]
+    with (
+        images.replacing(options.prefix, KINDS) as stage,
+        closing(over_bands(job, partial(_band, ensemble))) as results,
+    ):
         for band, planes in images.with_mfs(store, maps):
             for kind, plane in zip(KINDS, planes, strict=True):
                 cards = (
@@ -128,6 +148,7 @@ def run(options: UncertaintyOptions) -> dict[str, Any]:
                     stage(images.image_path(options.prefix, kind, band, len(store.bands))),
                     plane,
                     images.band_header(store, band),
+                    RUNID=run_id,
                     **cards,
                 )
         percent = float(np.mean([band["percent_within_noise"] for band in bands]))

@@ -1,0 +1,133 @@
+"""Dividing the visibilities of a grid store into blocks, each of which is gridded in one call."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from pfb_airi.core import LIGHT_SPEED, Array, Geometry, Visibilities
+from pfb_airi.io import stores
+from pfb_airi.io.stores import GridStore, Rows
+
+Strip = tuple[Rows, ...]  # the same rows of one window, in neighbouring bands
+_held = threading.local()  # the samples that this thread read last
+
+
+def block_samples(geometry: Geometry) -> int:
+    """Samples gridded at once. Each block pays for the image's FFTs, so it grows with the image."""
+    return max(2**23, 3 * geometry.pixels)
+
+
+def gridding_bytes(geometry: Geometry, samples: int) -> float:
+    return 70 * geometry.pixels + 46 * min(samples, block_samples(geometry))
+
+
+@dataclass(frozen=True)
+class Block:
+    """One strip of rows and channels, or several small ones that are laid end to end as a single channel."""
+
+    path: Path
+    stamp: int  # tells this store from an earlier one of the same name
+    strips: tuple[Strip, ...]
+
+    def load(self) -> "Samples":
+        if getattr(_held, "samples", None) is None or _held.samples.block != self:
+            release()
+            _held.samples = Samples(self)
+        return _held.samples
+
+
+def release() -> None:
+    _held.samples = None
+
+
+def _side_by_side(parts: list[Array]) -> Array:
+    return np.hstack(parts) if parts[1:] else parts[0]
+
+
+class Samples:
+    """A block in memory. Arrays over its samples are [row, channel], or broadcast to that."""
+
+    def __init__(self, block: Block) -> None:
+        self.block = block
+        strips = [self._read_strip(strip) for strip in block.strips]
+        if len(strips) == 1:
+            self.weighted, self.frequency = strips[0], strips[0].frequency[None]
+            return
+        uvw = [
+            (strip.uvw[:, None] * strip.frequency[:, None] / LIGHT_SPEED).reshape(-1, 3) for strip in strips
+        ]
+        weight = self._joined([strip.weight for strip in strips])
+        self.weighted = Visibilities(np.concatenate(uvw), np.array([LIGHT_SPEED]), weight)
+        self.frequency = self._joined(
+            [np.broadcast_to(strip.frequency, strip.weight.shape) for strip in strips]
+        )
+
+    def _read_strip(self, strip: Strip) -> Visibilities:
+        parts = [stores.read_weights(self.block.path, rows) for rows in strip]
+        frequency = np.concatenate([part.frequency for part in parts])
+        return Visibilities(parts[0].uvw, frequency, _side_by_side([part.weight for part in parts]))
+
+    @staticmethod
+    def _joined(strips: list[Array]) -> Array:
+        return np.concatenate([strip.reshape(-1, 1) for strip in strips]) if strips[1:] else strips[0]
+
+    @cached_property
+    def data(self) -> Array:
+        path, strips = self.block.path, self.block.strips
+        return self._joined(
+            [_side_by_side([stores.read_data(path, rows) for rows in strip]) for strip in strips]
+        )
+
+    def split(self, values: Array) -> Iterator[tuple[Rows, Array]]:
+        """Views of a contiguous array over the samples, one for each run of rows in the store."""
+        flat, start = values.reshape(-1), 0
+        for strip in self.block.strips:
+            size = sum(rows.samples for rows in strip)
+            table, channel = flat[start : start + size].reshape(strip[0].stop - strip[0].start, -1), 0
+            for rows in strip:
+                yield rows, table[:, channel : channel + rows.channels]
+                channel += rows.channels
+            start += size
+
+
+def _strips(path: Path, bands: Sequence[int], limit: int) -> Iterator[Strip]:
+    """Each window's parts side by side, cut into strips of at most about `limit` samples."""
+    windows: dict[str, list[list[Rows]]] = defaultdict(lambda: [[]])
+    for band in bands:
+        for part in stores.band_rows(path, band, 2**62):
+            groups = windows[part.row_group]
+            if sum(other.channels for other in groups[-1]) + part.channels > stores.MOST_CHANNELS:
+                groups.append([])
+            groups[-1].append(part)
+    for parts in (parts for groups in windows.values() for parts in groups):
+        rows, samples = parts[0].stop, sum(part.samples for part in parts)
+        edges = np.linspace(0, rows, min(rows, -(-samples // limit)) + 1).astype(int).tolist()
+        for start, stop in pairwise(edges):
+            yield tuple(replace(part, start=start, stop=stop) for part in parts)
+
+
+def divide(store: GridStore, bands: Sequence[int], workers: int) -> list[Block]:
+    """The blocks of these bands: as few as memory allows, but at least one for each worker."""
+    limit = block_samples(store.geometry)
+    total = sum(rows.samples for band in bands for rows in stores.band_rows(store.path, band, 2**62))
+    limit = min(limit, -(-total // workers))
+    groups: list[list[Strip]] = []
+    shared: list[Strip] = []
+    room = 0
+    for strip in _strips(store.path, bands, limit):
+        size = sum(rows.samples for rows in strip)
+        if size > min(store.geometry.pixels, limit // 3):
+            groups.append([strip])
+            continue
+        if size > room:
+            groups.append(shared := [])
+            room = limit if workers > 1 else limit // 2  # a sample takes more memory in a shared block
+        shared.append(strip)
+        room -= size
+    return [Block(store.path, store.path.stat().st_mtime_ns, tuple(group)) for group in groups]

@@ -1,0 +1,49 @@
+"""The checkpoint of one solver: nested dictionaries of tensors, arrays and plain values."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pfb_airi.interfaces import Saved
+from pfb_airi.io import checkpoints
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    key: str  # of the data and the settings; a checkpoint with another key is ignored
+
+    def save(self, state: Saved) -> None:
+        tensors: dict[str, Tensor] = {}
+
+        def pack(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {name: pack(item) for name, item in value.items()}
+            if not isinstance(value, Tensor | np.ndarray):
+                return value
+            name = str(len(tensors))
+            tensors[name] = value if isinstance(value, Tensor) else torch.from_numpy(value.copy())
+            return {"<tensor>" if isinstance(value, Tensor) else "<array>": name}
+
+        values = pack(state)
+        checkpoints.save(self.path, self.key, tensors, values)
+
+    def load(self, device: torch.device) -> Saved | None:
+        if not (found := checkpoints.load(self.path, self.key, "cpu")):
+            return None
+        tensors, values = found
+
+        def unpack(value: Any) -> Any:
+            if not isinstance(value, dict):
+                return value
+            if "<tensor>" in value:
+                return tensors[value["<tensor>"]].to(device)
+            if "<array>" in value:
+                return tensors[value["<array>"]].numpy()
+            return {name: unpack(item) for name, item in value.items()}
+
+        return unpack(values)

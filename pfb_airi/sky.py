@@ -1,0 +1,42 @@
+"""The sky that is solved for: planes of pixels, and compact components that are fitted beside them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from pfb_airi.core import Array
+
+Pixels = TypeVar("Pixels")  # a torch tensor in the solver, and a numpy array elsewhere
+
+
+@dataclass(frozen=True, eq=False)
+class Components:
+    """Point sources, or small Gaussians, at any place: between pixels, or beyond the image's edge."""
+
+    position: Array  # [component, 2]: x and y, in pixels counted from 0
+    covariance: Array  # [component, 3]: xx, xy and yy, in pixels squared; zeros for a point
+    flux: Array  # [component, plane]
+
+    @staticmethod
+    def none(planes: int = 1) -> Components:
+        return Components(np.zeros((0, 2)), np.zeros((0, 3)), np.zeros((0, planes)))
+
+    def __len__(self) -> int:
+        return len(self.position)
+
+    def __getitem__(self, chosen: Array | slice) -> Components:
+        return Components(self.position[chosen], self.covariance[chosen], self.flux[chosen])
+
+    def scaled(self, factor: float) -> Components:
+        return replace(self, flux=self.flux * factor)
+
+
+@dataclass(frozen=True, eq=False)
+class Sky(Generic[Pixels]):
+    """The data term says what a plane means: a term of the spectrum, a band or a Stokes parameter."""
+
+    planes: Pixels  # [plane, y, x]
+    components: Components

@@ -1,0 +1,38 @@
+"""Telling when the sky has stopped changing."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from pfb_airi.solver.norms import rms
+
+NEARLY_STILL = 2e-3  # the relative change in an iteration under which the residual shows the noise
+# A sky that swings with the momentum is also still for one round, where it turns. So the round before
+# must have been within this factor of the tolerance too.
+TURNING_FACTOR = 4
+
+
+def relative_change(new: Tensor, old: Tensor) -> float:
+    """The larger of the changes in bright and in faint structure, for images in units of the noise level."""
+    faint = [image.abs().log1p_().copysign_(image) for image in (new, old)]
+    return max(rms(a - b) / max(rms(a), 1e-3) for a, b in ((new, old), faint))
+
+
+@dataclass
+class Stopping:
+    tolerance: float
+    max_iterations: int
+    change: float = 1.0  # relative, for each iteration of the last round
+    earlier_change: float = 0.0  # the same, of the round before
+    converged: bool = False
+
+    def record(self, new: Tensor, old: Tensor, iterations: int) -> None:
+        self.earlier_change, self.change = self.change, relative_change(new, old) / iterations
+
+    @property
+    def is_nearly_still(self) -> bool:
+        return self.change < NEARLY_STILL
+
+    @property
+    def is_still(self) -> bool:
+        return max(self.change, self.earlier_change / TURNING_FACTOR) < self.tolerance
