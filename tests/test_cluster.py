@@ -48,7 +48,7 @@ def is_running(task):
     return check
 
 
-@pytest.mark.parametrize(("bands", "task"), [(1, "_normal"), (4, "solve_band")])
+@pytest.mark.parametrize(("bands", "task"), [(1, "_on_block"), (4, "solve_band")])
 def test_results_survive_the_death_of_a_worker(imager, clean_ms, cluster, bands, task):
     address, client, workers = cluster
     options = {

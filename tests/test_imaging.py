@@ -151,7 +151,7 @@ def test_gain_errors_raise_the_noise_level_unless_it_is_fixed(imager):
     window["DATA"] *= (gains[times, window["ANTENNA1"]] / gains[times, window["ANTENNA2"]])[:, None, None]
     assert has_the_sources(read(imager.image(window), "model"), 0.1)
     assert imager.summary["noise_level"] > 5 * imager.summary["bands"][0]["thermal_noise_level"]
-    imager.image(window, noise_level=1e-4, regularisation=2, max_iterations=50)
+    imager.image(window, noise_level=1e-4, regularisation=2)
     assert imager.summary["noise_level"] == pytest.approx(2e-4)
 
 

@@ -22,12 +22,14 @@ from hypothesis import strategies as st
 
 from pfb_airi.cluster import Cluster
 from pfb_airi.core import Beam, Geometry, Visibilities
-from pfb_airi.data.approximations import Plan
-from pfb_airi.data.measurement import Measurement
+from pfb_airi.data.approximations import Approximations
+from pfb_airi.data.measurement import Measurement, Prediction
 from pfb_airi.io import stores
 from pfb_airi.operators.convolution import whole_convolution
 from pfb_airi.operators.gridder import Gridder
+from pfb_airi.operators.spectrum import SpectralBasis
 from pfb_airi.products.beams import fit_beam
+from pfb_airi.sky import Components
 
 
 def fourier_matrix(uvw, frequency, geometry):
@@ -65,9 +67,9 @@ def test_doubled_psf_is_the_hessian_of_a_narrow_field():
     )
     psf = Gridder(Geometry(48, 40, CELL)).adjoint(np.ones(samples.weight.shape), samples)
     image = np.random.default_rng(0).random(geometry.shape, np.float32)
-    convolution = whole_convolution(torch.from_numpy(psf), geometry.shape)
+    convolution = whole_convolution({(0, 0): torch.from_numpy(psf)}, geometry.shape)
     np.testing.assert_allclose(
-        convolution(torch.from_numpy(image)), Gridder(geometry).normal(image, samples), atol=1e-3
+        convolution(torch.from_numpy(image)[None])[0], Gridder(geometry).normal(image, samples), atol=1e-3
     )
 
 
@@ -76,12 +78,15 @@ def test_tapered_psf_carries_broad_emission_across_the_image(imager, size):
     """Without its coarse grid, the sidelobes of a source in one corner wrap round or stop half way."""
     store = stores.GridStore.open(imager.grid(observe(), size=size, scale="2arcsec").with_suffix(".grid"))
     geometry, band = store.geometry, store.bands[0]
-    operator = Measurement(store.path, 0, geometry, Cluster(1, 1))
-    (make,) = Plan(band.operator_norm, ["tapered"]).approximations(store, 0, operator, torch.device("cpu"))
+    operator = Measurement.of(store, [0], Cluster(1, 1))
+    basis = SpectralBasis.orthonormal(np.array([band.frequency]), np.ones(1), 1)
+    tapered = Approximations(operator, band, ["tapered"]).make(0, basis, 1, torch.device("cpu"))
     y, x = np.indices(geometry.shape, np.float32)
-    image = np.exp(-((y - 45) ** 2 + (x - 50) ** 2) / (2 * 14**2))
-    exact = operator.apply(image, 1e-5) / band.operator_norm
-    assert np.linalg.norm(make()(torch.from_numpy(image)).numpy() - exact) < 0.03 * np.linalg.norm(exact)
+    image = np.exp(-((y - 45) ** 2 + (x - 50) ** 2) / (2 * 14**2))[None]
+    exact = (
+        operator.normal(Prediction(image, Components.none(), basis, Gridder(geometry))) / band.operator_norm
+    )
+    assert np.linalg.norm(tapered(torch.from_numpy(image)).numpy() - exact) < 0.03 * np.linalg.norm(exact)
 
 
 @pytest.mark.parametrize("weight", ["natural", "briggs", "uniform"])

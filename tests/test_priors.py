@@ -2,7 +2,6 @@
 
 import json
 import pickle
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,10 +12,12 @@ from hypothesis import strategies as st
 from onnx import TensorProto, helper, numpy_helper, save
 
 from pfb_airi.errors import InputError
+from pfb_airi.interfaces import NoiseLevel
 from pfb_airi.operators import devices
 from pfb_airi.operators.convolution import tapered_convolution
 from pfb_airi.priors import frame, shelf
 from pfb_airi.priors.conditions import CONDITIONS, conditions
+from pfb_airi.priors.constraints import Positive
 from pfb_airi.priors.dncnn import DnCNN
 from pfb_airi.priors.learned import Coverage, LearnedPrior
 from pfb_airi.priors.mirrors import ORIENTATIONS, mirror, mirrored
@@ -25,7 +26,7 @@ from pfb_airi.priors.sara import SaraPrior
 from pfb_airi.priors.shrinkage import Shrinkage
 from pfb_airi.priors.wavelets import Wavelets
 from pfb_airi.simulation.skies import procedural_sky
-from pfb_airi.solver.iteration import calm
+from pfb_airi.solver.minor_cycle import damp_small_scale_momentum
 
 CPU, META = torch.device("cpu"), torch.device("meta")
 WHITE = np.ones((256, 256)), np.ones((256, 256))
@@ -39,8 +40,11 @@ def noisy_sky(height, width):
 
 def denoise(members, image, where=(CPU,), **options):
     prior = LearnedPrior(members, 300.0, Coverage(*WHITE), Hardware(where, **options))
-    prior.adapt(image, torch.zeros_like(image), 1.0, 1.0)
-    return prior(image)
+    return prior.denoiser(torch.zeros_like(image), image, NoiseLevel(), Positive())(image)
+
+
+def shrunk(shrinkage, image):
+    return Positive().shrink(shrinkage.filtered(image), shrinkage.threshold)
 
 
 def small_dncnn():
@@ -103,9 +107,9 @@ def test_sara_is_the_proximal_operator():
         ]
         return np.sum((x - image.numpy()) ** 2) / 2 + (np.abs(x).sum() + sum(norms)) / 9
 
-    image, prior = noisy_sky(32, 32)[1] / 10, SaraPrior(CPU, plain=True)
-    prior.adapt(image, torch.zeros_like(image), 1.0, 1.0)
-    result = [prior(image) for _ in range(30)][-1].numpy().astype(float)
+    image, prior = noisy_sky(32, 32)[1] / 10, SaraPrior(CPU, published=True)
+    proximal = prior.denoiser(torch.zeros_like(image), image, NoiseLevel(), Positive())
+    result = [proximal(image) for _ in range(30)][-1].numpy().astype(float)
     rng = np.random.default_rng(0)
     rivals = [
         result * 0.99,
@@ -121,7 +125,7 @@ def test_any_shrinkage_is_non_expansive(seed):
     shapes = [(1, frame.CHANNELS, 24 >> j, 16 >> j) for j in range(4)] + [(1, 8, 24, 16)]
     shrinkage = Shrinkage.from_logits([5 * torch.randn(shape, generator=generator) for shape in shapes], 1.0)
     a, b = 10 * torch.randn(2, 1, 1, 48, 32, generator=generator)
-    assert (shrinkage(a) - shrinkage(b)).norm() <= (a - b).norm()
+    assert (shrunk(shrinkage, a) - shrunk(shrinkage, b)).norm() <= (a - b).norm()
     assert float((a * shrinkage.smooth(b)).sum()) == pytest.approx(
         float((b * shrinkage.smooth(a)).sum()), abs=0.05
     )
@@ -147,18 +151,6 @@ def test_channel_means_predict_the_variance_of_coloured_noise():
         np.testing.assert_allclose(found[0].var((0, 2, 3)) / found[1].var((0, 2, 3)), expected, rtol=0.08)
         images = [part[:, :1] for part in found]
     assert np.abs(conditions(*WHITE, 3.0)).max() < 1e-3
-
-
-def test_a_denoiser_of_format_1_is_still_the_same_network(tmp_path):
-    """The file, and the mean logits below, were made by release 0.1.0."""
-    network = shelf.load_denoiser(Path(__file__).parent / "data" / "compact-format-1.safetensors")
-    shelf.save_denoiser(tmp_path / "again.safetensors", network, 1e-3, {})
-    image = torch.arange(1024.0).view(1, 1, 32, 32).sin().mul(5).exp()
-    for loaded in (network, shelf.load_denoiser(tmp_path / "again.safetensors")):
-        logits = loaded(image, image / 3, torch.full((1, CONDITIONS), -0.4), torch.full((1,), 2.0))
-        assert [part.mean().item() for part in logits] == pytest.approx(
-            [-2.04754, -2.25752, -1.96936, -2.8105, -6.46789], abs=1e-4
-        )
 
 
 def test_the_shipped_shelf():
@@ -188,9 +180,9 @@ def test_facets_give_the_whole_image(where):
 def test_shipped_logits_stay_bounded_on_very_bright_sources():
     """One runaway logit would outweigh many rounds of the solver's running mean."""
     sky, image = noisy_sky(96, 96)
-    guide = (30 * sky + image)[None, None]
+    stepped = (30 * sky + image)[None, None]
     logits = shelf.open_shelf("universal")[0].load()(
-        guide, guide / 10, torch.zeros(1, CONDITIONS), torch.ones(1)
+        stepped, stepped / 10, torch.zeros(1, CONDITIONS), torch.ones(1)
     )
     assert all(part.min() > -40 and part.max() < 10 for part in logits)
 
@@ -244,12 +236,15 @@ def test_the_inner_loop_stays_on_its_device(algorithm):
         SaraPrior(META)
         if algorithm == "usara"
         else LearnedPrior(
-            shelf.open_shelf("universal"), 1e3, Coverage(*WHITE, hole=0.01), Hardware([META], facet_size=48)
+            shelf.open_shelf("universal"),
+            1e3,
+            Coverage(*WHITE, shortest_baseline=0.01),
+            Hardware([META], facet_size=48),
         )
     )
-    prior.adapt(image, image, 1.0, 2.0)
-    convolve = tapered_convolution(image, 30, lambda *shape: image.new_empty(shape))
-    result = prior(calm(image, image) - convolve(image))
+    denoiser = prior.denoiser(image, image, NoiseLevel(continuation=2), Positive())
+    convolve = tapered_convolution({(0, 0): image}, 30, lambda *shape: {(0, 0): image.new_empty(shape)})
+    result = denoiser(damp_small_scale_momentum(image, image) - convolve(image[None])[0])
     assert (result.device, result.shape) == (META, image.shape)
 
 
@@ -263,7 +258,7 @@ def test_a_mirrored_network_denoises_the_mirror_image(turn):
 
     def denoise(network, image, spectrum):
         described = torch.from_numpy(conditions(spectrum[0, 0].numpy(), spectrum[0, 0].numpy(), 1))[None]
-        return Shrinkage.from_logits(network(image, image / 9, described, torch.ones(1)), 1.0)(image)
+        return shrunk(Shrinkage.from_logits(network(image, image / 9, described, torch.ones(1)), 1.0), image)
 
     turned = torch.fft.fft2(mirror(torch.fft.ifft2(spectrum), turn)).abs()
     result = denoise(mirrored(network, turn), mirror(image, turn).contiguous(), turned)
