@@ -13,7 +13,8 @@ from pfb_airi.options.parsers import between, non_negative, positive
 class SimulateOptions(Threads, Overwrite):
     ms: Path = option("output", "Measurement Set to write.", REQUIRED)
     prefix: Path | None = option(
-        "prefix", "The true sky goes to PREFIX-truth.fits. Default: the set's name without .ms."
+        "prefix",
+        "The true sky goes to PREFIX-truth.fits and PREFIX-truth.ecsv. Default: the set's name without .ms.",
     )
     sky: Path | None = option(
         "file", "FITS image in Jy/pixel; only its pixel values and size are used. Default: a procedural sky."
@@ -22,7 +23,46 @@ class SimulateOptions(Threads, Overwrite):
         "str", "Kind of procedural sky.", "mixed", choices=("points", "galaxies", "mixed", "filled", "clouds")
     )
     size: int = option("int", "Pixels on a side of a procedural sky.", 256, parse=between(32, 2**20))
-    peak: float = option("float", "Brightest pixel of a procedural sky, in Jy.", 0.1, parse=non_negative)
+    peak: float = option(
+        "float",
+        "Brightest compact source of a procedural sky, or else its brightest pixel, in Jy.",
+        0.1,
+        parse=non_negative,
+    )
+    lifelike: bool = option(
+        "bool",
+        "Put a procedural sky's sources between pixels, with spectra. With false, it lies on the pixels.",
+        True,
+    )
+    points: int | None = option(
+        "int",
+        "Compact sources in a lifelike image. Default: one for every 1000 pixels, up to 1000; "
+        "none with --kind galaxies.",
+        parse=between(0, 10**6),
+    )
+    paired_share: float = option(
+        "float", "Share of those that are the close companion of another.", 0.06, parse=between(0, 0.5)
+    )
+    resolved_share: float = option(
+        "float", "Share of those that are slightly resolved Gaussians.", 0.12, parse=between(0, 1)
+    )
+    edge_share: float = option(
+        "float", "Share of those that are at the image's edge.", 0.03, parse=between(0, 1)
+    )
+    outside: int = option("int", "Bright point sources outside a lifelike image.", 0, parse=between(0, 10**6))
+    outside_distance: float = option(
+        "float",
+        "How far the farthest of those is beyond the edge, in image widths.",
+        0.5,
+        parse=between(0.05, 100),
+    )
+    line: float = option(
+        "float",
+        "Flux in Jy of a spectral line from a rotating disc, in the middle of the band. "
+        "The line also absorbs the brightest source.",
+        0.0,
+        parse=non_negative,
+    )
     scale: float | None = option(
         "str",
         "Pixel size, such as 2.2arcsec. Default: the FITS image's, else a third of the finest fringe.",
@@ -49,7 +89,8 @@ class SimulateOptions(Threads, Overwrite):
     channels: int = option("int", "Number of channels.", 4, parse=positive)
     bands: int = option(
         "int",
-        "With several, the sky has spectral indices, and is constant within each band.",
+        "Bands to write the true sky for. A sky on the pixels is constant within each, and has "
+        "spectral indices if there are several.",
         1,
         parse=positive,
         cab_name="nchan",
@@ -62,6 +103,21 @@ class SimulateOptions(Threads, Overwrite):
     )
     phase_error: float = option(
         "str", "Rms of slow errors in the antennas' phases.", "0deg", parse=parsers.signed_angle
+    )
+    sensitivity_ratio: float = option(
+        "float",
+        "Noise of the worst antenna over that of the best. The weights are true.",
+        1.0,
+        parse=between(1, 1e4),
+    )
+    outliers: float = option(
+        "float", "Share of single samples with unflagged interference.", 0.0, parse=between(0, 1)
+    )
+    bursts: int = option(
+        "int",
+        "Unflagged bursts of interference, each over several baselines, times and channels.",
+        0,
+        parse=between(0, 10**4),
     )
     seed: int = option("int", "Seed of the random generators.", 0, parse=non_negative)
 

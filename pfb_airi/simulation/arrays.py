@@ -1,10 +1,15 @@
 """Antenna layouts and the baselines that they trace as the Earth turns."""
 
+import math
+
 import numpy as np
 
 from pfb_airi.core import Array
+from pfb_airi.io.antennas import DEFAULT_DIAMETER
+from pfb_airi.io.ms_create import Antennas
 
 LAYOUTS = ("core", "spiral", "y", "disc")
+LATITUDE, EARTH_RADIUS = math.radians(-30), 6.372e6  # the site of a generated array
 
 
 def generate_layout(rng: np.random.Generator, layout: str, antennas: int, extent: float) -> Array:
@@ -30,6 +35,12 @@ def equatorial(offsets: Array, latitude: float) -> Array:
     """East and north offsets as Earth-fixed x, y, z for a site on the prime meridian."""
     east, north = offsets.T
     return np.stack([-np.sin(latitude) * north, east, np.cos(latitude) * north], axis=1)
+
+
+def generate_antennas(rng: np.random.Generator, layout: str, count: int, extent: float) -> Antennas:
+    site = EARTH_RADIUS * np.array([math.cos(LATITUDE), 0, math.sin(LATITUDE)])
+    positions = site + equatorial(generate_layout(rng, layout, count, extent), LATITUDE)
+    return Antennas(positions, [DEFAULT_DIAMETER] * count, [f"A{i:03d}" for i in range(count)])
 
 
 def track(positions: Array, hour_angles: Array, declination: float) -> Array:

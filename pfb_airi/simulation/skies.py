@@ -6,13 +6,14 @@ from scipy import fft, ndimage
 from pfb_airi.core import Array
 
 KINDS = ("points", "galaxies", "mixed", "filled", "clouds")
+TILE = 384  # pixels: a large sky is many sources, each made on a tile of its own
 
 
 def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
     return float(low * (high / low) ** rng.random())
 
 
-def _turbulence(rng: np.random.Generator, size: int, slope: float, outer: float) -> Array:
+def turbulence(rng: np.random.Generator, size: int, slope: float, outer: float) -> Array:
     """A unit-variance field with power k^-slope on scales below `outer` pixels."""
     radius = np.hypot(fft.fftfreq(size)[:, None], fft.rfftfreq(size)).astype(np.float32)
     noise = fft.rfft2(rng.standard_normal((size, size), np.float32))
@@ -22,12 +23,12 @@ def _turbulence(rng: np.random.Generator, size: int, slope: float, outer: float)
 
 def _texture(rng: np.random.Generator, size: int, scale: float) -> Array:
     """Log-normal brightness, stretched by a flow and sometimes ridged into filaments."""
-    field = _turbulence(rng, size, rng.uniform(2.6, 5), scale * log_uniform(rng, 0.7, 4))
+    field = turbulence(rng, size, rng.uniform(2.6, 5), scale * log_uniform(rng, 0.7, 4))
     if rng.random() < 0.6:
-        ridges = _turbulence(rng, size, rng.uniform(4, 7), scale * log_uniform(rng, 0.7, 3))
+        ridges = turbulence(rng, size, rng.uniform(4, 7), scale * log_uniform(rng, 0.7, 3))
         field = field + rng.uniform(0.3, 2) * (np.exp(-((ridges / rng.uniform(0.15, 0.6)) ** 2)) - 0.3)
     if rng.random() < 0.6:
-        flow = [scale * rng.uniform(0.05, 0.3) * _turbulence(rng, size, 7, 3 * scale) for _ in range(2)]
+        flow = [scale * rng.uniform(0.05, 0.3) * turbulence(rng, size, 7, 3 * scale) for _ in range(2)]
         field = ndimage.map_coordinates(field, np.indices(field.shape) + flow, order=1, mode="grid-wrap")
     return np.exp(log_uniform(rng, 0.1, 1.3) * field)
 
@@ -36,7 +37,7 @@ def _radius(rng: np.random.Generator, size: int, scale: float, centre: Array, wa
     """Distance from the centre of a warped ellipse, in units of its size."""
     y, x = np.indices((size, size), np.float32) - centre[:, None, None].astype(np.float32)
     if warp:
-        y, x = (axis + warp * scale * _turbulence(rng, size, rng.uniform(4, 7), 3 * scale) for axis in (y, x))
+        y, x = (axis + warp * scale * turbulence(rng, size, rng.uniform(4, 7), 3 * scale) for axis in (y, x))
     angle, ratio = rng.uniform(0, np.pi), log_uniform(rng, 0.35, 1)
     sin, cos = float(np.sin(angle)), float(np.cos(angle))
     return np.hypot(x * cos + y * sin, (y * cos - x * sin) / ratio) / scale
@@ -102,23 +103,17 @@ def _cloud(rng: np.random.Generator, size: int, scale: float, centre: Array) -> 
     edge = log_uniform(rng, 0.02, 0.5)
     body = np.clip((1 - radius) / edge + 0.5, 0, 1) * (1 - rng.uniform(0, 0.9) * radius.clip(max=1))
     field = np.log(_texture(rng, size, scale) + 1e-6)
-    field = field / field.std() + rng.uniform(0, 0.8) * _turbulence(rng, size, rng.uniform(2.4, 3.6), scale)
+    field = field / field.std() + rng.uniform(0, 0.8) * turbulence(rng, size, rng.uniform(2.4, 3.6), scale)
     height = (body * (1 + log_uniform(rng, 0.08, 0.5) * field)).clip(0)
     image = exponentiate(height / max(height.max(), 1e-30), log_uniform(rng, 10, 1e4))
     image = ndimage.gaussian_filter(image, rng.uniform(0.3, 1.2))
     return image / max(image.max(), 1e-30)
 
 
-def procedural_sky(
-    rng: np.random.Generator, size: int, peak: float, floor: float, kind: str = "mixed"
-) -> Array:
-    """A square sky whose brightest pixel is `peak`, with structure down to about `floor`.
-
-    `kind` is one of `KINDS`: compact sources alone, extended ones alone, both, both on top of
-    emission that fills the image, or compact sources among turbulent clouds.
-    """
+def extended_emission(rng: np.random.Generator, size: int, peak: float, floor: float, kind: str) -> Array:
+    """The galaxies, clouds or background of a kind of sky. The brightest source reaches `peak`."""
     image = np.zeros((size, size))
-    tile = min(size, 384)  # a large sky is many sources, each made on a tile of its own
+    tile = min(size, TILE)
     if kind != "points":
         for index in range(1 + rng.poisson(min(size / 80, 3) + (size / 400) ** 2)):
             scale = log_uniform(rng, tile / 24 + 2, tile / (3 if size <= 128 else 4.5))
@@ -135,6 +130,29 @@ def procedural_sky(
     if kind == "filled":
         background = _texture(rng, size, size / 4)
         image += background / background.max() * peak * log_uniform(rng, 0.01, 1)
+    return image
+
+
+def add_halo(rng: np.random.Generator, image: Array, peak: float, floor: float, kind: str) -> None:
+    """Give some skies a large, smooth source that is about as faint as `floor`."""
+    size = len(image)
+    if kind != "points" and rng.random() < 0.4:
+        tile = min(size, TILE)
+        scale = log_uniform(rng, tile / 12, tile / 3)
+        radius = _radius(rng, size, scale, rng.uniform(0.25, 0.75, 2) * size, rng.uniform(0, 0.15))
+        halo = np.exp(-(radius ** rng.uniform(1.3, 2.5))) * min(floor * log_uniform(rng, 0.1, 3), peak)
+        image += halo * (1 - image / peak)
+
+
+def procedural_sky(
+    rng: np.random.Generator, size: int, peak: float, floor: float, kind: str = "mixed"
+) -> Array:
+    """A square sky whose brightest pixel is `peak`, with structure down to about `floor`.
+
+    `kind` is one of `KINDS`: compact sources alone, extended ones alone, both, both on top of
+    emission that fills the image, or compact sources among turbulent clouds.
+    """
+    image = extended_emission(rng, size, peak, floor, kind)
     if kind != "galaxies":
         # Sources of one field tend to share a width: that of the pixels, or of what smeared them.
         shared = log_uniform(rng, 0.2, 1.6) if rng.random() < 0.6 else None
@@ -147,11 +165,7 @@ def procedural_sky(
                 flux = limit
             _add_compact(rng, image, rng.uniform(0.02, 0.98, 2) * size, flux, width)
     image *= peak / max(image.max(), 1e-30)
-    if kind != "points" and rng.random() < 0.4:
-        scale = log_uniform(rng, tile / 12, tile / 3)
-        radius = _radius(rng, size, scale, rng.uniform(0.25, 0.75, 2) * size, rng.uniform(0, 0.15))
-        halo = np.exp(-(radius ** rng.uniform(1.3, 2.5))) * min(floor * log_uniform(rng, 0.1, 3), peak)
-        image += halo * (1 - image / peak)
+    add_halo(rng, image, peak, floor, kind)
     return image.astype(np.float32)
 
 
@@ -162,6 +176,6 @@ def exponentiate(image: Array, dynamic_range: float) -> Array:
 
 def spectral_indices(rng: np.random.Generator, sky: Array) -> Array:
     """Alpha in S ~ nu^-alpha: 0.8 on average, varying smoothly, and steeper where the sky is faint."""
-    field = _turbulence(rng, max(sky.shape), 5, 200)[: sky.shape[0], : sky.shape[1]]
+    field = turbulence(rng, max(sky.shape), 5, 200)[: sky.shape[0], : sky.shape[1]]
     faintness = np.log10(1e-4 + ndimage.gaussian_filter(sky.clip(0), 3) / max(sky.max(), 1e-30)) / -4
     return (0.5 + 0.6 * faintness + 0.2 * field).astype(np.float32)
