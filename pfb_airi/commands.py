@@ -98,13 +98,16 @@ FIGURES = {
         "Percentage of pixels on which the denoisers agree within the noise level.",
     ),
 }
-_SOLVED: dict[str, Any] = {"files": ("summary.json",), "figures": tuple(FIGURES)[:5]}
+_SOLVED: dict[str, Any] = {
+    "files": ("summary.json", "points.ecsv", "sources.txt"),
+    "figures": tuple(FIGURES)[:5],
+}
 COMMANDS = (
     Command(
         "image",
         "Image Measurement Sets: init, grid, airi or usara, and restore.",
         imaging.ImageOptions,
-        ("dirty", "psf", "model", "residual", "image"),
+        ("dirty", "psf", "model", "diffuse", "residual", "image"),
         **_SOLVED,
     ),
     Command("init", "Read Measurement Sets into a store of Stokes I visibilities.", reading.InitOptions),
@@ -115,13 +118,17 @@ COMMANDS = (
         ("dirty", "psf"),
     ),
     Command(
-        "airi", "Deconvolve with a learned denoiser.", imaging.AiriOptions, ("model", "residual"), **_SOLVED
+        "airi",
+        "Deconvolve with a learned denoiser.",
+        imaging.AiriOptions,
+        ("model", "diffuse", "residual"),
+        **_SOLVED,
     ),
     Command(
         "usara",
         "Deconvolve with the SARA sparsity prior.",
         imaging.UsaraOptions,
-        ("model", "residual"),
+        ("model", "diffuse", "residual"),
         **_SOLVED,
     ),
     Command(

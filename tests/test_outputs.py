@@ -40,7 +40,7 @@ def test_a_run_named_after_a_frequency_is_not_a_band(tmp_path, clean_ms):
     for name, bands in (("obs-1400", 1), ("obs", 2), ("obs", 1)):
         pfb_airi.image(ms=clean_ms, prefix=tmp_path / name, bands=bands, **QUICK)
         assert len(find_bands(tmp_path / name, "model")) == bands
-    assert len(list(tmp_path.glob("obs-1400-*.fits"))) == 5 and not list(tmp_path.glob("obs-000*"))
+    assert len(list(tmp_path.glob("obs-1400-*.fits"))) == 6 and not list(tmp_path.glob("obs-000*"))
 
 
 def test_inputs_are_kept_whatever_they_are_called(imager, clean_ms):

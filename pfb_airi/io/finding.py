@@ -53,6 +53,14 @@ def require_one_run(first: Plane, other: Plane) -> None:
         )
 
 
+def require_same_solution(model: Plane, other: Plane) -> None:
+    """Refuse an image that was not made with this model. One that does not record its run is trusted."""
+    if any(
+        len({plane.header.get(card) for plane in (model, other)} - {None}) > 1 for card in ("GRIDID", "RUNID")
+    ):
+        raise InputError(f"{other.path} and {model.path.name} come from different runs: move one away")
+
+
 def _require_distinct_bands(planes: list[Plane]) -> None:
     """A run with more bands leaves its last ones behind, and those lie within the newer run's last."""
     spans = sorted(

@@ -35,6 +35,7 @@ ORIGIN = "pfb-airi"
 MODEL_UNIT, BEAM_UNIT = "JY/PIXEL", "JY/BEAM"
 POINTINGS = "NPOINTNG"
 NOISE_AREA = "NOISAREA"  # the area over which the noise is correlated, in beams; 1 if the card is absent
+CHECKSUM = "PIXELSUM"  # of the pixels, coordinates and unit as written: it shows whether they were edited
 _COORDINATE = re.compile(
     r"(CTYPE|CRVAL|CRPIX|CDELT|CUNIT|CROTA|CNAME)\d[A-Z]?|(PC|CD|PV|PS)\d+_?\d+[A-Z]?"
     r"|WCSAXES[A-Z]?|L(ON|AT)POLE|RADEC?SYS|EQUINOX|EPOCH"
@@ -43,6 +44,7 @@ _COORDINATE = re.compile(
 _STORAGE = re.compile(
     r"BUNIT|BSCALE|BZERO|BLANK|DATAM(IN|AX)|CHECKSUM|DATASUM|EXTNAME|EXTVER|INHERIT|CASAMBM"
     r"|BMAJ|BMIN|BPA|NOISAREA|ALTR(VAL|PIX)|VELREF|HISTORY|COMMENT|"
+    r"|PIXELSUM|NPOINTS|NTERMS"
 )
 
 
@@ -91,12 +93,20 @@ def beam_cards(beam: Beam) -> dict[str, float]:
     }
 
 
+def _checksum(pixels: Array, header: fits.Header) -> str:
+    meaning = repr([sorted(_coordinate_cards(header)), header.get("BUNIT"), pixels.shape[-2:]])
+    return f"{zlib.crc32(np.ascontiguousarray(pixels, '<f4').data, zlib.crc32(meaning.encode())):08x}"
+
+
 def write_plane(path: Path, image: Array, header: fits.Header, **cards: Any) -> None:
+    """Write [y, x], or a cube [plane, y, x]. A model gets a checksum, for `Plane.is_as_written`."""
     header = header.copy(strip=True)
     cards |= {"ORIGIN": ORIGIN, "PFBAIRI": VERSION, NAME_CARD: recorded_name(path)}
     for key, value in cards.items():
         header[key] = _ascii(value) if isinstance(value, str) else value
-    unit = fits.PrimaryHDU(image.astype(">f4")[None, None], header)
+    if header.get("BUNIT") == MODEL_UNIT:
+        header[CHECKSUM] = _checksum(image, header), "shows whether this image was edited"
+    unit = fits.PrimaryHDU(image.astype(">f4").reshape(1, -1, *image.shape[-2:]), header)
     # Written by hand because astropy drops the error number that tells a full disk from other failures.
     with path.open("wb") as file:
         file.write(unit.header.tostring().encode("ascii"))
@@ -201,6 +211,13 @@ class Plane:
         lengths = [self.header.get(f"NAXIS{axis}") for axis in (4, 3, 2, 1)]
         same = _coordinate_cards(self.header) == _coordinate_cards(header)
         return same and lengths == [1, 1, *shape] and self.header.get("BUNIT") == unit
+
+    @cached_property
+    def is_as_written(self) -> bool:
+        """Whether we wrote it with a checksum, and its pixels, coordinates and unit are still the same."""
+        return CHECKSUM in self.header and self.header[CHECKSUM] == _checksum(
+            read_cube(self.path), self.header
+        )
 
     def notes(self) -> fits.Header:
         """The cards that stay true of an image made from this one, such as the target and the date."""

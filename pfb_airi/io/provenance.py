@@ -7,6 +7,7 @@ from pathlib import Path
 from safetensors import SafetensorError, safe_open
 
 from pfb_airi.errors import InputError
+from pfb_airi.io import ecsv, source_list
 from pfb_airi.io.fits import Plane
 from pfb_airi.io.names import NAME_CARD, recorded_name
 
@@ -14,6 +15,7 @@ _BAND_NAME = re.compile(r"(?P<prefix>.+)-(?P<band>\d{4,}|MFS)-(?P<kind>[a-z]+(-[
 _SIGNATURES = {  # how the text files that we write begin
     ".csv": re.compile(r"\Aband,region,frequency_hz,flux_jy,"),
     ".ecsv": re.compile(r"(?m)^band region frequency flux "),
+    ".txt": re.compile(rf"\AFormat = Name, Type, .*\n({source_list.NAME}|\Z)"),
     ".html": re.compile(r": imaging report</title>"),
     ".htm": re.compile(r": imaging report</title>"),
 }
@@ -52,6 +54,13 @@ def _is_our_record(path: Path, prefix: Path | None) -> bool:
     return "format_version" in record and Path(record["options"]["prefix"]).name == prefix.name
 
 
+def _is_our_table(path: Path, prefix: Path | None) -> bool:
+    with path.open(encoding="utf-8", errors="replace") as lines:
+        meta = ecsv.parse_meta(lines)
+    ours = str(meta.get("format")).startswith("pfb-airi") and "format_version" in meta
+    return ours and prefix is not None and meta.get("prefix") == prefix.name
+
+
 def is_earlier_result(path: Path, prefix: Path | None) -> bool:
     """Whether we wrote this file, and, if its name follows from a prefix, wrote it for this one."""
     suffix = path.suffix.lower()
@@ -60,6 +69,8 @@ def is_earlier_result(path: Path, prefix: Path | None) -> bool:
             return _is_our_image(path, prefix)
         if suffix == ".json":
             return _is_our_record(path, prefix)
+        if suffix == ".ecsv" and _is_our_table(path, prefix):
+            return True
         if suffix in (".safetensors", ".checkpoint"):
             with safe_open(path, "np") as file:
                 return (file.metadata() or {}).get("format", "").startswith("pfb-airi")

@@ -7,8 +7,10 @@ import numpy as np
 from scipy import fft
 
 from pfb_airi.core import FWHM, Array, Beam
+from pfb_airi.sky import Components
 
 MAIN_LOBE = 0.35  # the PSF is fitted down to this fraction of its peak
+WINGS = 6  # standard deviations, at which a Gaussian has fallen to 1.5e-8 of its peak
 
 
 def covariance(beam: Beam, cell: float) -> Array:
@@ -65,7 +67,7 @@ def _filter(
     image: Array, spectrum_of: Callable[[tuple[int, int]], Array], spread: Array, threads: int
 ) -> Array:
     height, width = image.shape
-    margins = 6 * np.sqrt(np.diag(spread).clip(0)[::-1]) + 2
+    margins = WINGS * np.sqrt(np.diag(spread).clip(0)[::-1]) + 2
     rows, columns = (
         fft.next_fast_len(side + int(min(margin, 2 * side)), True)
         for side, margin in zip(image.shape, margins, strict=True)
@@ -89,6 +91,30 @@ def restore(model: Array, beam: Beam, cell: float, threads: int = 1) -> Array:
         return fft.rfft2(_gaussian(np.linalg.inv(spread), x, y), workers=threads).real
 
     return _filter(model, spectrum, spread, threads)
+
+
+def restore_components(components: Components, beam: Beam, cell: float, shape: tuple[int, ...]) -> Array:
+    """Components with one flux each, in Jy/beam. They are convolved exactly, wherever their centres are."""
+    spread, image = covariance(beam, cell), np.zeros(shape)
+    widths = spread + components.covariance[:, [[0, 1], [1, 2]]]
+    peaks = components.flux[:, 0] * np.sqrt(np.linalg.det(spread) / np.linalg.det(widths))
+    reaches = WINGS * np.sqrt(widths[:, [0, 1], [0, 1]])
+    first, last = (
+        np.ceil(components.position + side * reaches).clip(0, shape[::-1]).astype(int) for side in (-1, 1)
+    )
+    for (x0, y0), (x1, y1), (x, y), form, peak in zip(
+        first.tolist(), last.tolist(), components.position.tolist(), np.linalg.inv(widths), peaks, strict=True
+    ):
+        image[y0:y1, x0:x1] += peak * _gaussian(form, np.arange(x0, x1) - x, np.arange(y0, y1) - y)
+    return image.astype(np.float32)
+
+
+def convolve_with_psf(model: Array, psf: Array) -> Array:
+    """A model in Jy/pixel as a dirty image, as far as a PSF of the image's own size reaches."""
+    (height, width), (row, column) = model.shape, (side // 2 for side in psf.shape)
+    padded = [fft.next_fast_len(side + side // 2 + 1, True) for side in model.shape]
+    dirty = fft.irfft2(fft.rfft2(model, padded) * fft.rfft2(psf, padded), padded)
+    return dirty[row : row + height, column : column + width]
 
 
 def can_smooth(old: Beam, new: Beam) -> bool:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pfb_airi.core import Beam
-from pfb_airi.errors import InputError
 from pfb_airi.io import images
+from pfb_airi.io.finding import require_same_solution
 from pfb_airi.io.fits import Plane
 
 log = logging.getLogger(__name__)
@@ -37,9 +37,7 @@ def beside(model: Plane, kind: str) -> Plane | None:
     path = model.path.with_name(re.sub(r"model(?=\.fits(\.\w+)?$)", kind, model.path.name))
     if path == model.path or not path.exists():
         return None
-    other = Plane.open(path)
-    if len({plane.header.get("GRIDID") for plane in (model, other)} - {None}) > 1:
-        raise InputError(f"{path} and {model.path.name} come from different runs: move one away")
+    require_same_solution(model, other := Plane.open(path))
     return other
 
 

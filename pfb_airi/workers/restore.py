@@ -10,19 +10,21 @@ from astropy.io.fits import Header
 from pfb_airi.core import ARCSEC, Array, Beam
 from pfb_airi.errors import InputError
 from pfb_airi.io import images
+from pfb_airi.io.finding import require_same_solution
 from pfb_airi.io.fits import BEAM_UNIT, MODEL_UNIT, NOISE_AREA, Plane, beam_cards, read_cube, write_plane
 from pfb_airi.io.stores import GridStore
 from pfb_airi.options.imaging import RestoreOptions
 from pfb_airi.products import beams
 from pfb_airi.products.primary_beam import beam_power, blank_below, check_choice, check_pointings
 from pfb_airi.products.psf_beams import psf_beams
+from pfb_airi.products.saved_model import SavedModel, open_saved
 from pfb_airi.resources import available_threads
 
 log = logging.getLogger(__name__)
 
 
-def _read(options: RestoreOptions, store: GridStore, kind: str, band: int) -> tuple[Array, Header]:
-    """The model or the residual of a band, and a header for images that are made from it."""
+def _read(options: RestoreOptions, store: GridStore, kind: str, band: int) -> tuple[Plane, Array, Header]:
+    """The model or the residual of a band, its pixels, and a header for images that are made from it."""
     path = images.image_path(options.prefix, kind, band, len(store.bands))
     if not path.exists():
         raise InputError(f"{path} is missing: run airi or usara with this prefix first")
@@ -38,7 +40,7 @@ def _read(options: RestoreOptions, store: GridStore, kind: str, band: int) -> tu
             f"{path} was made from other data or settings than {store.path}: run the solver again"
         )
     header.extend(plane.notes(), unique=True)
-    return read_cube(path)[0] if unchanged else plane.read(), header
+    return plane, read_cube(path)[0] if unchanged else plane.read(), header
 
 
 def run(options: RestoreOptions) -> dict[str, Any]:
@@ -47,11 +49,12 @@ def run(options: RestoreOptions) -> dict[str, Any]:
     check_choice(options.primary_beam)
     check_pointings(options.primary_beam, store.observation)
     fitted, used = psf_beams(store), {}
+    known: SavedModel | None = None
     with images.replacing(options.prefix, ("image", "image-pb")) as stage:
         for band in [*range(count), images.MFS][: count + (count > 1)]:
-            (model, header), (residual, _) = (
-                _read(options, store, kind, band) for kind in ("model", "residual")
-            )
+            model, pixels, header = _read(options, store, "model", band)
+            other, residual, _ = _read(options, store, "residual", band)
+            require_same_solution(model, other)
             beam = options.beam or fitted[band]
             if options.circular_beam:
                 beam = Beam(*[math.sqrt(beam.major * beam.minor)] * 2)
@@ -59,7 +62,10 @@ def run(options: RestoreOptions) -> dict[str, Any]:
             if beam != fitted[band]:
                 residual = beams.smooth(residual, fitted[band], beam, cell, threads)
                 cards[NOISE_AREA] = beams.noise_area(fitted[band], beam), "[beams] of correlated noise"
-            image, used[band] = beams.restore(model, beam, cell, threads) + residual, beam
+            if saved := open_saved([model], known):
+                known, pixels = saved, saved.diffuse(model)
+                residual += beams.restore_components(saved.components(model), beam, cell, pixels.shape)
+            image, used[band] = beams.restore(pixels, beam, cell, threads) + residual, beam
             write_plane(
                 stage(images.image_path(options.prefix, "image", band, count)), image, header, **cards
             )
