@@ -5,6 +5,7 @@ import hashlib
 import json
 import math
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -72,7 +73,7 @@ def load_denoiser(path: Path) -> Trainable:
 
 @dataclass(frozen=True, order=True)
 class Member:
-    noise_level: float  # sigma_s, for images of peak 1
+    noise_level: float  # that it was trained for, in images of peak 1
     path: Path
 
     @staticmethod
@@ -87,27 +88,31 @@ class Member:
         return OnnxNetwork(self.path) if self.path.suffix.lower() == ".onnx" else load_denoiser(self.path)
 
 
+def _level_and_name(line: str) -> tuple[float, str] | None:
+    """The first two cells of a line, under the first delimiter that gives a number and a name.
+
+    `csv.Sniffer` would not do: it takes a decimal comma for the delimiter.
+    """
+    for delimiter in ";\t,":
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+        with suppress(ValueError):
+            text, name, *_ = filter(None, map(str.strip, cells))
+            if 0 < (level := float(text.replace(",", "."))) < math.inf:
+                return level, name
+    return None
+
+
 def _read_csv(path: Path) -> list[Member]:
     lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
     members: list[Member] = []
     for number, line in enumerate(lines, 1):
-        delimiter = ";" if ";" in line else "\t" if "\t" in line.strip() and "," not in line else ","
-        cells = [
-            cell.strip()
-            for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-            if cell.strip()
-        ]
+        text = line.lstrip(' \t,;"')
         names_network = any(suffix in line.lower() for suffix in (".onnx", ".safetensors"))
-        if not cells or _COMMENT.match(cells[0]) or not (members or names_network):
+        if not text.strip() or _COMMENT.match(text) or not (members or names_network):
             continue  # blank, a comment or a heading
-        try:
-            text, name, *_ = cells
-            if not 0 < (level := float(text.replace(",", "."))) < math.inf:
-                raise ValueError
-        except ValueError:
-            raise InputError(
-                f"{path}, line {number}: expected `noise level,path`, found {line.strip()!r}"
-            ) from None
+        if not (entry := _level_and_name(line)):
+            raise InputError(f"{path}, line {number}: expected `noise level,path`, found {line.strip()!r}")
+        level, name = entry
         # The authors' imager takes paths from the working folder, so that is tried second.
         places = [path.parent / Path(name).expanduser(), Path(name).absolute()]
         if not (found := next((place for place in places if place.is_file()), None)):
@@ -134,7 +139,7 @@ def open_shelf(choice: str) -> list[Member]:
 
 
 def nearest_below(members: list[Member], inverse_dynamic_range: float) -> int:
-    """The member with the largest noise level that is at most sigma / peak, else the first."""
+    """The member with the largest noise level that is at most the problem's over its peak, else the first."""
     return max(
         (i for i, member in enumerate(members) if member.noise_level <= inverse_dynamic_range), default=0
     )
