@@ -1,15 +1,13 @@
-"""The wavelets, the frame, facets, and denoiser files."""
-
-import json
-import pickle
+"""The wavelets, the frame, the denoisers that are made of them, and facets."""
 
 import numpy as np
 import pytest
 import pywt
 import torch
+from denoising import WHITE, denoise, noisy_sky
 from hypothesis import given
 from hypothesis import strategies as st
-from onnx import TensorProto, helper, numpy_helper, save
+from scipy import optimize, sparse
 
 from pfb_airi.errors import InputError
 from pfb_airi.interfaces import NoiseLevel
@@ -17,8 +15,7 @@ from pfb_airi.operators import devices
 from pfb_airi.operators.convolution import tapered_convolution
 from pfb_airi.priors import frame, shelf
 from pfb_airi.priors.conditions import CONDITIONS, conditions
-from pfb_airi.priors.constraints import Positive
-from pfb_airi.priors.dncnn import DnCNN
+from pfb_airi.priors.constraints import Masked, Positive
 from pfb_airi.priors.learned import Coverage, LearnedPrior
 from pfb_airi.priors.mirrors import ORIENTATIONS, mirror, mirrored
 from pfb_airi.priors.runner import Hardware
@@ -29,55 +26,10 @@ from pfb_airi.simulation.skies import procedural_sky
 from pfb_airi.solver.minor_cycle import damp_small_scale_momentum
 
 CPU, META = torch.device("cpu"), torch.device("meta")
-WHITE = np.ones((256, 256)), np.ones((256, 256))
-
-
-def noisy_sky(height, width):
-    rng = np.random.default_rng(4)
-    sky = procedural_sky(rng, max(height, width), 300.0, 1.0)[:height, :width]
-    return torch.from_numpy(sky), torch.from_numpy(sky + rng.standard_normal(sky.shape, np.float32))
-
-
-def denoise(members, image, where=(CPU,), **options):
-    prior = LearnedPrior(members, 300.0, Coverage(*WHITE), Hardware(where, **options))
-    return prior.denoiser(torch.zeros_like(image), image, NoiseLevel(), Positive())(image)
 
 
 def shrunk(shrinkage, image):
     return Positive().shrink(shrinkage.filtered(image), shrinkage.threshold)
-
-
-def small_dncnn():
-    torch.manual_seed(0)
-    network = DnCNN(6, 4)
-    network.layers[-1].weight.data *= 50
-    return network
-
-
-def export_onnx(network, path):
-    """At a fixed size, as the published files are."""
-    nodes, weights, source = [], [], "input"
-    for index, layer in enumerate(network.layers):
-        weights.append(numpy_helper.from_array(layer.weight.detach().numpy(), f"w{index}"))
-        nodes.append(helper.make_node("Conv", [source, f"w{index}"], [f"c{index}"], pads=[1] * 4))
-        if index < len(network.layers) - 1:
-            nodes.append(helper.make_node("LeakyRelu", [f"c{index}"], [source := f"a{index}"]))
-    nodes += [
-        helper.make_node("Add", ["input", f"c{index}"], ["sum"]),
-        helper.make_node("Relu", ["sum"], ["output"]),
-    ]
-    ends = [
-        [helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, 1, 512, 512])]
-        for name in ("input", "output")
-    ]
-    save(
-        helper.make_model(
-            helper.make_graph(nodes, "dncnn", *ends, weights),
-            ir_version=8,
-            opset_imports=[helper.make_opsetid("", 13)],
-        ),
-        path,
-    )
 
 
 @pytest.mark.filterwarnings("ignore:Level value")
@@ -99,36 +51,60 @@ def test_wavelets_are_those_of_pywavelets(height, width):
     np.testing.assert_allclose(wavelets.synthesise(ours, image.shape), 8 * image, atol=1e-4)
 
 
+@pytest.fixture(scope="module")
+def sara_matrix():
+    """Psi' for images of 20 x 20 pixels, from PyWavelets."""
+    pixels = np.eye(400).reshape(400, 20, 20)
+    parts = [pixels]
+    for order in range(1, 9):
+        smooth, *levels = pywt.wavedec2(pixels, f"db{order}", "zero", 4)
+        parts += [smooth, *(detail for level in levels for detail in level)]
+    return sparse.csr_array(np.hstack([part.reshape(400, -1) for part in parts]).T / 3)
+
+
 @pytest.mark.filterwarnings("ignore:Level value")
-def test_sara_is_the_proximal_operator():
-    def objective(x):
-        norms = [
-            np.abs(pywt.coeffs_to_array(pywt.wavedec2(x, f"db{n}", "zero", 4))[0]).sum() for n in range(1, 9)
-        ]
-        return np.sum((x - image.numpy()) ** 2) / 2 + (np.abs(x).sum() + sum(norms)) / 9
+@pytest.mark.parametrize(
+    ("published", "reweighted", "masked"), [(True, False, False), (False, True, False), (False, False, True)]
+)
+def test_sara_is_the_proximal_operator(sara_matrix, published, reweighted, masked):
+    """The reference solves the dual problem with SciPy's bounded quasi-Newton method."""
+    sky, image = (part[6:26, 6:26].contiguous() / 10 for part in noisy_sky(32, 32))
+    mask = torch.ones(20, 20)
+    mask[:, int(sky.argmax()) % 20 :] = not masked  # its edge cuts through the brightest source
+    model, rho = sky * reweighted, 1 / 3
+    bounds = rho**2 / (rho + np.abs(sara_matrix @ model.numpy().ravel())) / (1 if published else 1.98)
 
-    image, prior = noisy_sky(32, 32)[1] / 10, SaraPrior(CPU, published=True)
-    proximal = prior.denoiser(torch.zeros_like(image), image, NoiseLevel(), Positive())
-    result = [proximal(image) for _ in range(30)][-1].numpy().astype(float)
-    rng = np.random.default_rng(0)
-    rivals = [
-        result * 0.99,
-        result * 1.01,
-        *((result + 0.01 * rng.standard_normal(result.shape)).clip(0) for _ in range(5)),
-    ]
-    assert result.min() >= 0 and objective(result) < min(map(objective, rivals))
+    def primal(dual):
+        return (image.numpy().ravel() - sara_matrix.T @ dual).clip(0) * mask.numpy().ravel()
 
+    def misfit(dual):
+        return (x := primal(dual)) @ x / 2, -sara_matrix @ x
 
-@given(seed=st.integers(0, 99))
-def test_any_shrinkage_is_non_expansive(seed):
-    generator = torch.Generator().manual_seed(seed)
-    shapes = [(1, frame.CHANNELS, 24 >> j, 16 >> j) for j in range(4)] + [(1, 8, 24, 16)]
-    shrinkage = Shrinkage.from_logits([5 * torch.randn(shape, generator=generator) for shape in shapes], 1.0)
-    a, b = 10 * torch.randn(2, 1, 1, 48, 32, generator=generator)
-    assert (shrunk(shrinkage, a) - shrunk(shrinkage, b)).norm() <= (a - b).norm()
-    assert float((a * shrinkage.smooth(b)).sum()) == pytest.approx(
-        float((b * shrinkage.smooth(a)).sum()), abs=0.05
+    options = {"maxiter": 150, "ftol": 0, "gtol": 0}
+    dual = optimize.minimize(
+        misfit, 0 * bounds, jac=True, bounds=optimize.Bounds(-bounds, bounds), options=options
+    ).x
+    proximal = SaraPrior(CPU, published=published).denoiser(
+        model, image, NoiseLevel(), Masked(Positive(), mask)
     )
+    found = [proximal(image) for _ in range(20 if published else 400)][-1].numpy().ravel()
+    assert np.linalg.norm(found - primal(dual)) < 0.01 * np.linalg.norm(primal(0 * dual) - primal(dual))
+
+
+@pytest.mark.parametrize(("mean", "spread"), [(0, 30), (-30, 0), (30, 0), (10, 10)])
+def test_any_shrinkage_is_non_expansive(mean, spread):
+    """The eigenvalues of the whole matrix, for gains at their extremes."""
+    generator = torch.Generator().manual_seed(0)
+    shapes = [(1, frame.CHANNELS, 16 >> j, 8 >> j) for j in range(4)] + [(1, 8, 16, 8)]
+    shrinkage = Shrinkage.from_logits(
+        [mean + spread * torch.randn(shape, generator=generator) for shape in shapes], 1.0
+    )
+    pixels = torch.eye(512).view(512, 1, 32, 16)
+    smooth, filtered = (
+        linear(pixels).view(512, 512).double() for linear in (shrinkage.smooth, shrinkage.filtered)
+    )
+    values = torch.linalg.eigvalsh(smooth)
+    assert values[0] > -1e-5 and values[-1] < 1 + 1e-5 and torch.linalg.matrix_norm(filtered, 2) < 1 + 1e-5
 
 
 def test_the_frame_is_tight_in_strips_too(monkeypatch):
@@ -153,22 +129,6 @@ def test_channel_means_predict_the_variance_of_coloured_noise():
     assert np.abs(conditions(*WHITE, 3.0)).max() < 1e-3
 
 
-def test_the_shipped_shelf():
-    members = shelf.open_shelf("shelf")
-    assert {2e-5, 4e-5, 8e-5} <= {member.noise_level for member in members}
-    assert members[0].noise_level <= 1e-6 and shelf.open_shelf("universal") == members[:1]
-    assert sum(member.path.stat().st_size for member in members) < 20e6
-    weights = [next(member.load().parameters()).detach() for member in members]
-    assert all(not torch.equal(a, b) for i, a in enumerate(weights) for b in weights[:i])
-    assert len(
-        {json.loads(shelf.read_metadata(member.path)["training"])["seed"] for member in members}
-    ) == len(members)
-    chosen = [
-        members[shelf.nearest_below(members, level)].noise_level for level in (1e-9, 3.9e-5, 4e-5, 1e-4)
-    ]
-    assert chosen == [members[0].noise_level, 2e-5, 4e-5, 8e-5]
-
-
 @pytest.mark.parametrize("where", [(CPU,), (CPU, CPU, CPU)])
 def test_facets_give_the_whole_image(where):
     image, members = noisy_sky(290, 333)[1], shelf.open_shelf("universal")
@@ -185,47 +145,6 @@ def test_shipped_logits_stay_bounded_on_very_bright_sources():
         stepped, stepped / 10, torch.zeros(1, CONDITIONS), torch.ones(1)
     )
     assert all(part.min() > -40 and part.max() < 10 for part in logits)
-
-
-def test_onnx_shelf_at_any_size(tmp_path):
-    network, image = small_dncnn(), noisy_sky(70, 45)[1]
-    export_onnx(network, tmp_path / "net one.onnx")
-    shelf.save_denoiser(tmp_path / "net.safetensors", network, 1e-3, {})
-    (tmp_path / "shelf.csv").write_text(
-        "\ufeffnoise level,path\r\n\r\n1e-3, net one.onnx \r\n", encoding="utf-8"
-    )
-    with torch.no_grad():
-        expected = 1e3 * network(image[None, None] / 1e3)[0, 0]
-    for name in ("shelf.csv", "net.safetensors"):
-        np.testing.assert_allclose(
-            denoise(shelf.open_shelf(str(tmp_path / name)), image, facet_size=32), expected, atol=1e-3
-        )
-
-
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        ("1e-4,gone.onnx", "line 1: there is no file"),
-        ("net.onnx,1e-4", "line 1: expected"),
-        ("#REF!,net.onnx", "line 1: expected"),
-        ("", "lists no"),
-    ],
-)
-def test_bad_shelves(tmp_path, text, cause):
-    (tmp_path / "shelf.csv").write_text(text)
-    with pytest.raises(InputError, match=cause):
-        shelf.open_shelf(str(tmp_path / "shelf.csv"))
-
-
-def test_a_pickle_is_never_loaded(tmp_path):
-    class Trap:
-        def __reduce__(self):
-            return open, (str(tmp_path / "sprung"), "w")
-
-    (tmp_path / "net.pt").write_bytes(pickle.dumps(Trap()))
-    with pytest.raises(InputError, match="safetensors"):
-        shelf.open_shelf(str(tmp_path / "net.pt"))
-    assert not (tmp_path / "sprung").exists()
 
 
 @pytest.mark.parametrize("algorithm", ["airi", "usara"])
