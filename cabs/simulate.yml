@@ -18,7 +18,7 @@ cabs:
         info: 'Threads to use. Default: every core that the process may run on.'
         dtype: int
       prefix:
-        info: 'The true sky goes to PREFIX-truth.fits. Default: the set''s name without .ms.'
+        info: 'The true sky goes to PREFIX-truth.fits and PREFIX-truth.ecsv. Default: the set''s name without .ms.'
         dtype: File
         must_exist: false
         skip_freshness_checks: true
@@ -42,9 +42,42 @@ cabs:
         dtype: int
         default: 256
       peak:
-        info: Brightest pixel of a procedural sky, in Jy.
+        info: Brightest compact source of a procedural sky, or else its brightest pixel, in Jy.
         dtype: float
         default: 0.1
+      lifelike:
+        info: Put a procedural sky's sources between pixels, with spectra. With false, it lies on the pixels.
+        dtype: bool
+        default: true
+      points:
+        info: 'Compact sources in a lifelike image. Default: one for every 1000 pixels, up to 1000; none with --kind
+          galaxies.'
+        dtype: int
+      paired-share:
+        info: Share of those that are the close companion of another.
+        dtype: float
+        default: 0.06
+      resolved-share:
+        info: Share of those that are slightly resolved Gaussians.
+        dtype: float
+        default: 0.12
+      edge-share:
+        info: Share of those that are at the image's edge.
+        dtype: float
+        default: 0.03
+      outside:
+        info: Bright point sources outside a lifelike image.
+        dtype: int
+        default: 0
+      outside-distance:
+        info: How far the farthest of those is beyond the edge, in image widths.
+        dtype: float
+        default: 0.5
+      line:
+        info: Flux in Jy of a spectral line from a rotating disc, in the middle of the band. The line also absorbs
+          the brightest source.
+        dtype: float
+        default: 0.0
       scale:
         info: 'Pixel size, such as 2.2arcsec. Default: the FITS image''s, else a third of the finest fringe.'
         dtype: str
@@ -93,7 +126,8 @@ cabs:
         dtype: int
         default: 4
       nchan:
-        info: With several, the sky has spectral indices, and is constant within each band.
+        info: Bands to write the true sky for. A sky on the pixels is constant within each, and has spectral indices
+          if there are several.
         dtype: int
         default: 1
         nom_de_guerre: bands
@@ -109,6 +143,18 @@ cabs:
         info: Rms of slow errors in the antennas' phases.
         dtype: str
         default: 0deg
+      sensitivity-ratio:
+        info: Noise of the worst antenna over that of the best. The weights are true.
+        dtype: float
+        default: 1.0
+      outliers:
+        info: Share of single samples with unflagged interference.
+        dtype: float
+        default: 0.0
+      bursts:
+        info: Unflagged bursts of interference, each over several baselines, times and channels.
+        dtype: int
+        default: 0
       seed:
         info: Seed of the random generators.
         dtype: int

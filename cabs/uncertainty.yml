@@ -42,6 +42,24 @@ cabs:
         info: Factor on the noise level; larger gives a smoother, emptier model.
         dtype: float
         default: 1.0
+      spectral-terms:
+        info: 'Terms of the smooth spectrum; 1 is flat. Default: as many as the data need.'
+        dtype: int
+      join-bands:
+        info: Image all bands together with a smooth spectrum (true), or each alone (false). auto joins them unless
+          it finds a spectral line.
+        dtype: Union[bool, str]
+        default: auto
+        policies:
+          repeat: ','
+      fit-points:
+        info: Fit bright compact sources beside the pixels, and those outside the image.
+        dtype: bool
+        default: true
+      drop-outliers:
+        info: Give no weight to samples far from the model, such as interference.
+        dtype: bool
+        default: true
       max-iterations:
         info: Stop after this many iterations.
         dtype: int

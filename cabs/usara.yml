@@ -42,6 +42,24 @@ cabs:
         info: Factor on the noise level; larger gives a smoother, emptier model.
         dtype: float
         default: 1.0
+      spectral-terms:
+        info: 'Terms of the smooth spectrum; 1 is flat. Default: as many as the data need.'
+        dtype: int
+      join-bands:
+        info: Image all bands together with a smooth spectrum (true), or each alone (false). auto joins them unless
+          it finds a spectral line.
+        dtype: Union[bool, str]
+        default: auto
+        policies:
+          repeat: ','
+      fit-points:
+        info: Fit bright compact sources beside the pixels, and those outside the image.
+        dtype: bool
+        default: true
+      drop-outliers:
+        info: Give no weight to samples far from the model, such as interference.
+        dtype: bool
+        default: true
       max-iterations:
         info: Stop after this many iterations.
         dtype: int
@@ -82,6 +100,18 @@ cabs:
           implicit: =IF(EXISTS('{current.prefix}-MFS-model.fits'), GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-model.fits'),
             GLOB('{current.prefix}-model.fits'))
           must_exist: true
+      diffuse:
+        mfs:
+          info: The diffuse image of all bands together.
+          dtype: File
+          implicit: =IF(EXISTS('{current.prefix}-MFS-diffuse.fits'), '{current.prefix}-MFS-diffuse.fits', '{current.prefix}-diffuse.fits')
+          must_exist: true
+        per-band:
+          info: The diffuse image of each band.
+          dtype: List[File]
+          implicit: =IF(EXISTS('{current.prefix}-MFS-diffuse.fits'), GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-diffuse.fits'),
+            GLOB('{current.prefix}-diffuse.fits'))
+          must_exist: true
       residual:
         mfs:
           info: The residual image of all bands together.
@@ -120,6 +150,16 @@ cabs:
           info: Total flux of the MFS model, in Jy.
           dtype: float
           required: false
+      points:
+        info: PREFIX-points.ecsv.
+        dtype: File
+        implicit: '{current.prefix}-points.ecsv'
+        must_exist: true
+      sources:
+        info: PREFIX-sources.txt.
+        dtype: File
+        implicit: '{current.prefix}-sources.txt'
+        must_exist: true
     management:
       wranglers:
         '^figures: (.*)':

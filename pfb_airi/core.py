@@ -79,6 +79,13 @@ class Visibilities:
     weight: Array  # [row, channel]; in a store, the inverse complex variance times any imaging factor
     data: Array | None = None  # [row, channel], Jy
 
+    def within(self, wavelengths: float) -> tuple[Visibilities, Array]:
+        """The weights of the samples on baselines shorter than this, and which rows they are in."""
+        length = np.hypot(*self.uvw[:, :2].T) / (wavelengths * LIGHT_SPEED)
+        rows = length * self.frequency[0] < 1
+        weight = self.weight[rows] * (length[rows, None] * self.frequency < 1)
+        return Visibilities(self.uvw[rows], self.frequency, weight), rows
+
 
 @dataclass(frozen=True)
 class Beam:

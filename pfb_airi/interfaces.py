@@ -8,7 +8,7 @@ gradient step of 1 / L.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from torch import Tensor
@@ -116,6 +116,30 @@ class Fit:
     data: DataTerm
     residual: Tensor
     noise: NoiseLevel
+    notes: dict[str, float] = field(
+        default_factory=dict
+    )  # that refiners leave for themselves; checkpoints keep them
+
+
+class ComponentSteps(Protocol):
+    """The components' changes during one round of iterations."""
+
+    def added_to(self, planes: Tensor) -> Tensor:
+        """New planes, with the changes so far drawn on them."""
+
+    def step(self, residual: Tensor) -> None: ...
+
+    def result(self) -> Components: ...
+
+
+class ComponentFitter(Protocol):
+    """Fits components in the minor cycles. They trade flux with the pixels, so they cannot wait."""
+
+    def revise(self, fit: Fit) -> Sky[Tensor] | None:
+        """The sky with sources moved between its pixels and its components, if any are to be."""
+
+    def begin(self, fit: Fit) -> ComponentSteps | None:
+        """None if there is nothing to fit."""
 
 
 class Refiner(Protocol):

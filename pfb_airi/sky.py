@@ -27,8 +27,17 @@ class Components:
     def __len__(self) -> int:
         return len(self.position)
 
-    def __getitem__(self, chosen: Array | slice) -> Components:
+    def __getitem__(self, chosen: Array | slice | list[int]) -> Components:
         return Components(self.position[chosen], self.covariance[chosen], self.flux[chosen])
+
+    def __add__(self, others: Components) -> Components:
+        return Components(*map(np.concatenate, zip(vars(self).values(), vars(others).values(), strict=True)))
+
+    def with_replaced(self, chosen: Array | list[int], others: Components) -> Components:
+        result = Components(*(values.copy() for values in vars(self).values()))
+        for name, values in vars(others).items():
+            getattr(result, name)[chosen] = values
+        return result
 
     def scaled(self, factor: float) -> Components:
         return replace(self, flux=self.flux * factor)

@@ -84,6 +84,10 @@ class Samples:
             [_side_by_side([stores.read_data(path, rows) for rows in strip]) for strip in strips]
         )
 
+    @cached_property
+    def has_baselines(self) -> bool:
+        return GridStore.open(self.block.path).has_baselines
+
     def split(self, values: Array) -> Iterator[tuple[Rows, Array]]:
         """Views of a contiguous array over the samples, one for each run of rows in the store."""
         flat, start = values.reshape(-1), 0

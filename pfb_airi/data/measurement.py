@@ -10,10 +10,10 @@ from typing import TypeVar
 import numpy as np
 
 from pfb_airi.cluster import Cluster
-from pfb_airi.core import LIGHT_SPEED, Array, Geometry, Visibilities
+from pfb_airi.core import Array, Geometry, Visibilities
 from pfb_airi.data import blocks
 from pfb_airi.data.blocks import Block, Samples
-from pfb_airi.io.stores import GridStore, band_group
+from pfb_airi.io.stores import GridStore, Rows, band_group
 from pfb_airi.operators import direct_sum
 from pfb_airi.operators.gridder import Gridder
 from pfb_airi.operators.spectrum import SpectralBasis
@@ -21,6 +21,7 @@ from pfb_airi.sky import Components
 
 T = TypeVar("T")
 MOST_KEPT_SAMPLES = 2**27  # of residuals that a thread keeps, so that it need not predict one sky twice
+BAND_PIXELS = 2**26  # of the bands' residual images that are made in one pass over the data
 _kept = threading.local()
 
 
@@ -52,23 +53,32 @@ class Prediction:
         return direct_sum.predict(self.components, samples.weighted, spectra, self.gridder.geometry)
 
 
+def band_of(part: str) -> str:
+    """The name of the band's group that a part of a store is in."""
+    return part.split("/")[1]
+
+
 @dataclass(frozen=True)
 class Reweighting:
-    """Changes to the store's imaging weights, which sum to 1 in each band."""
+    """Changes to the store's imaging weights, which sum to 1 in each band. Bands are named by group."""
 
-    shares: Mapping[str, float]  # a factor for each band, by the name of its group
-    dropped: Mapping[str, Array] = field(default_factory=dict)  # flat indices of samples, for each part
+    shares: Mapping[str, float]  # of each band in the total weight
+    dropped: Mapping[str, Array] = field(default_factory=dict)  # flat indices of outliers, for each part
+    lost: Mapping[str, float] = field(default_factory=dict)  # the weight that they had, for each band
+
+    def dropped_in(self, rows: Rows) -> Array:
+        """As flat indices into these rows."""
+        indices = self.dropped.get(rows.part, np.zeros(0, int)) - rows.start * rows.channels
+        return indices[(indices >= 0) & (indices < rows.samples)]
 
     def of(self, samples: Samples) -> Visibilities:
         if not self.dropped and set(self.shares.values()) == {1}:
             return samples.weighted
         weight = samples.weighted.weight.copy()
         for rows, values in samples.split(weight):
-            values *= np.float32(self.shares[rows.part.split("/")[1]])
-            if rows.part in self.dropped:
-                first = rows.start * rows.channels
-                indices = self.dropped[rows.part]
-                values.flat[indices[(indices >= first) & (indices < first + rows.samples)] - first] = 0
+            band = band_of(rows.part)
+            values *= np.float32(self.shares[band] / max(1 - self.lost.get(band, 0), 1e-6))
+            values.flat[self.dropped_in(rows)] = 0
         return replace(samples.weighted, weight=weight)
 
 
@@ -120,6 +130,26 @@ def _residual_images(
     return _grid_terms(residual, weights.of(samples), spectra, gridder, long_sums=not sky.planes.any())
 
 
+def _band_residuals(
+    sky: Prediction, weights: Reweighting, bands: Sequence[str], samples: Samples, threads: int
+) -> dict[str, Array]:
+    """The residual image of each of these bands that has samples in the block."""
+    members = np.full(samples.weighted.weight.shape, -1, np.int32)
+    for rows, values in samples.split(members):
+        values[:] = bands.index(band) if (band := band_of(rows.part)) in bands else -1
+    residual, images = residual_of(samples, sky, threads), {}
+    weighted = replace(weights, shares=dict.fromkeys(weights.shares, 1.0)).of(samples)
+    for index in np.setdiff1d(members[: len(samples.frequency)], -1):
+        # A band has some of a strip's channels, or some of the rows of strips that lie end to end.
+        own = members[: len(samples.frequency)] == index
+        some = own[:, 0] if len(own) > 1 else slice(None)
+        channels = slice(None) if len(own) > 1 else own[0]
+        chosen = some, channels
+        part = Visibilities(weighted.uvw[some], weighted.frequency[channels], weighted.weight[chosen])
+        images[bands[index]] = replace(sky.gridder, threads=threads).adjoint(residual[chosen], part)
+    return images
+
+
 def _normal(sky: Prediction, weights: Reweighting, samples: Samples, threads: int) -> Array:
     predicted = sky.of_planes(samples, threads)
     if len(sky.components):
@@ -146,14 +176,11 @@ def _psf(
         np.complex64(spectrum(samples.frequency) if spectrum else 1), weighted.weight.shape
     )
     if flat_cell:
-        # A coarse grid takes a disc of baselines, and the image's own grid takes all that the store has.
-        length = np.hypot(*weighted.uvw[:, :2].T) * (flat_cell > cell)
-        fringes = length * (flat_cell / LIGHT_SPEED)
-        rows = fringes * weighted.frequency[0] < 0.5
-        weight = weighted.weight[rows] * (fringes[rows, None] * weighted.frequency < 0.5)
+        if flat_cell > cell:
+            weighted, rows = weighted.within(0.5 / flat_cell)
+            values = values[rows]
         stretch = flat_cell / gridder.geometry.cell
-        weighted = Visibilities(weighted.uvw[rows] * [stretch, stretch, 0], weighted.frequency, weight)
-        values = values[rows]
+        weighted = replace(weighted, uvw=weighted.uvw * [stretch, stretch, 0])
     return replace(gridder, threads=threads).adjoint(values, weighted, long_sums=True)
 
 
@@ -189,6 +216,16 @@ class Measurement:
     def residual_images(self, sky: Prediction, terms: slice, gridder: Gridder | None = None) -> Array:
         """A' W (y - A sky) for these terms of the spectrum, on the sky's own grid or on the `gridder`'s."""
         return self.sum(partial(_residual_images, sky, self.weights, terms, gridder or sky.gridder))
+
+    def band_residuals(self, sky: Prediction) -> Iterator[tuple[int, Array]]:
+        """Each band and its own residual image, with few of those in memory at once."""
+        step = max(1, BAND_PIXELS // self.store.geometry.pixels)
+        for start in range(0, len(self.bands), step):
+            bands = {band_group(band): band for band in self.bands[start : start + step]}
+            totals: dict[str, Array] = {}
+            for images in self.map(partial(_band_residuals, sky, self.weights, list(bands))):
+                totals |= {name: totals.get(name, 0) + image for name, image in images.items()}
+            yield from ((band, totals[name]) for name, band in bands.items())
 
     def normal(self, sky: Prediction) -> Array:
         """A' W A sky, for each of its planes."""

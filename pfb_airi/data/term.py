@@ -50,6 +50,11 @@ class VisibilityTerm:
         return self.band.gradient_noise
 
     @property
+    def flux_noise(self) -> float:
+        """The rms of the thermal noise in the flux of a point."""
+        return self.band.image_noise / self.band.noise_level
+
+    @property
     def noise_is_bound(self) -> bool:
         return self.band.noise_is_bound
 

@@ -67,6 +67,25 @@ class Solving(Distributed):
     regularisation: float = option(
         "float", "Factor on the noise level; larger gives a smoother, emptier model.", 1.0, parse=positive
     )
+    spectral_terms: int | None = option(
+        "int",
+        "Terms of the smooth spectrum; 1 is flat. Default: as many as the data need.",
+        parse=between(1, 8),
+    )
+    join_bands: str = option(
+        "str",
+        "Image all bands together with a smooth spectrum (true), or each alone (false). auto joins them "
+        "unless it finds a spectral line.",
+        "auto",
+        parse=parsers.auto_or_boolean,
+        cab_type="Union[bool, str]",
+    )
+    fit_points: bool = option(
+        "bool", "Fit bright compact sources beside the pixels, and those outside the image.", True
+    )
+    drop_outliers: bool = option(
+        "bool", "Give no weight to samples far from the model, such as interference.", True
+    )
     max_iterations: int = option("int", "Stop after this many iterations.", 3000, parse=positive)
     tolerance: float | None = option(
         "float",

@@ -71,6 +71,12 @@ def between(low: float, high: float) -> Callable[[Any], Any]:
     return check
 
 
+def auto_or_boolean(text: Any) -> str:
+    if (word := str(text).strip().lower()) not in ("auto", "true", "false"):
+        raise ValueError("expected auto, true or false")
+    return word
+
+
 def size(text: Any) -> tuple[int, int]:
     """Width and height."""
     words = re.findall(r"[^\s,x\[\]()]+", str(text).lower())

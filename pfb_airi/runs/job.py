@@ -9,12 +9,12 @@ import numpy as np
 from pfb_airi.algorithms import Algorithm, choose_algorithm
 from pfb_airi.core import Array, Geometry
 from pfb_airi.errors import InputError
-from pfb_airi.io.finding import find_bands
 from pfb_airi.io.fits import Plane
-from pfb_airi.io.names import after
+from pfb_airi.io.names import MFS, after
 from pfb_airi.io.stores import GridStore
 from pfb_airi.options.imaging import AiriOptions, UsaraOptions
 from pfb_airi.priors.shelf import Member
+from pfb_airi.products.starting_model import open_starting_model
 from pfb_airi.version import VERSION
 
 # The options whose values cannot change the result. Those that name files count by the files' contents.
@@ -29,18 +29,6 @@ def read_mask(path: Path | None, geometry: Geometry) -> Array | None:
     if not (mask := plane.read() > 0).any():
         raise InputError(f"the mask {path} has no positive pixel")
     return mask
-
-
-def read_start(source: Path | None, geometry: Geometry, bands: int, band: int) -> Array | None:
-    if source is None:
-        return None
-    planes = [Plane.open(source)] if source.is_file() else find_bands(source, "model")
-    if len(planes) not in (1, bands):
-        raise InputError(f"the starting model {source} has {len(planes)} bands, not 1 or {bands}")
-    (plane := planes[band % len(planes)]).require_grid(geometry)
-    if plane.per_beam or not np.isfinite(start := plane.read()).all():
-        raise InputError(f"the starting model {plane.path} must be finite and in Jy/pixel")
-    return start
 
 
 @dataclass(frozen=True)
@@ -59,20 +47,58 @@ class Job:
     def bands_with_data(self) -> list[int]:
         return [index for index, band in enumerate(self.store.bands) if band.samples]
 
+    @property
+    def _as_in_the_papers(self) -> bool:
+        """Whether each band must be alone, with a flat spectrum."""
+        return self.algorithm.published or not self.store.has_data
+
+    @property
+    def spectral_terms(self) -> int | None:
+        """None leaves it to the data."""
+        return 1 if self._as_in_the_papers else self.options.spectral_terms
+
+    @property
+    def joins_bands(self) -> bool:
+        return (
+            len(self.bands_with_data) > 1
+            and self.options.join_bands != "false"
+            and not self._as_in_the_papers
+        )
+
+    def check(self) -> None:
+        """Refuse now what would fail later."""
+        if self._as_in_the_papers and (
+            self.options.join_bands == "true" or (self.options.spectral_terms or 1) > 1
+        ):
+            cause = (
+                "--plain images"
+                if self.algorithm.published
+                else f"{self.store.path}, of version 1, can only image"
+            )
+            remedy = "leave out --join-bands and --spectral-terms" + ", or run `grid` again" * (
+                not self.store.has_data
+            )
+            raise InputError(f"{cause} each band alone, with a flat spectrum: {remedy}")
+        self.fingerprint(MFS)  # reads the mask and the starting model
+
     def mask(self) -> Array | None:
         return read_mask(self.options.mask, self.store.geometry)
 
-    def start(self, band: int) -> Array | None:
-        return read_start(self.options.initial_model, self.store.geometry, len(self.store.bands), band)
+    def _starting_images(self, band: int) -> list[Array]:
+        if not (source := self.options.initial_model):
+            return []
+        planes = open_starting_model(source, self.store.geometry, len(self.store.bands))
+        own = band != MFS and len(planes) == len(self.store.bands)
+        return [plane.read() for plane in ([planes[band]] if own else planes)]
 
     def fingerprint(self, band: int) -> str:
         """Changes with anything that changes this band's result."""
         settings = {name: value for name, value in vars(self.options).items() if name not in _INERT | _FILES}
         shelf = [(member.noise_level, member.checksum) for member in self.shelf]
         digest = hashlib.sha256(repr([VERSION, self.store.fingerprint, settings, shelf]).encode())
-        for image in (self.mask(), self.start(band)):
+        for image in (self.mask(), *self._starting_images(band)):
             digest.update(b"none" if image is None else np.ascontiguousarray(image).data)
         return digest.hexdigest()
 
     def checkpoint_path(self, band: int) -> Path:
-        return after(self.options.prefix, f"{band:04d}-checkpoint.safetensors")
+        return after(self.options.prefix, f"{'MFS' if band == MFS else f'{band:04d}'}-checkpoint.safetensors")

@@ -20,8 +20,8 @@ from pfb_airi.products.fitted_model import FittedModel
 from pfb_airi.products.listed_sky import ListedSky
 from pfb_airi.products.psf_beams import psf_beams
 from pfb_airi.products.series_model import SeriesModel, combine, frequency_range, never_negative
-from pfb_airi.runs.deconvolution import Solution
 from pfb_airi.runs.job import Job
+from pfb_airi.runs.solution import Solution
 
 KINDS = (
     "model",

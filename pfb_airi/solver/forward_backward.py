@@ -9,12 +9,22 @@ import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from pfb_airi.errors import DivergenceError
-from pfb_airi.interfaces import Constraint, DataTerm, Fit, Hessian, Prior, Refiner
+from pfb_airi.interfaces import (
+    ComponentFitter,
+    ComponentSteps,
+    Constraint,
+    DataTerm,
+    Fit,
+    Hessian,
+    Prior,
+    Refiner,
+)
 from pfb_airi.sky import Sky
 from pfb_airi.solver.minor_cycle import Map, damp_small_scale_momentum, run_round
 from pfb_airi.solver.noise_model import NoiseModel
@@ -22,12 +32,13 @@ from pfb_airi.solver.norms import rms
 from pfb_airi.solver.schedule import Schedule
 from pfb_airi.solver.state import State
 from pfb_airi.solver.stopping import Stopping
-from pfb_airi.solver.trust import Trust, Verdict
+from pfb_airi.solver.trust import Trust, Verdict, is_noticeable
 
 log = logging.getLogger(__name__)
 LONGEST_CYCLE = 128  # iterations between two major cycles
 SHORTEST_REVIEW = 16  # iterations that the sky is given to respond before a run is reviewed again
 PATIENCE = 200  # iterations at one noise level after which a residual that does not fall is taken as final
+REFINING_FALL = 12  # the refiners get a major cycle whenever the noise level has fallen by this factor
 DIVERGED = 3  # a residual that has grown to this many times the first one
 
 
@@ -39,12 +50,19 @@ class Method:
     prior: Prior
     constraints: Sequence[Constraint]  # of the first planes; any others are free
     refiners: Sequence[Refiner] = ()
+    fitter: ComponentFitter | None = None
 
     def constrained(self, planes: Tensor) -> Tensor:
         planes = planes.clone()
         for index, constraint in enumerate(self.constraints):
             planes[index] = constraint.project(planes[index])
         return planes
+
+
+def _stepping_components(steps: ComponentSteps, residual_of: Map, planes: Tensor) -> Tensor:
+    """The residual of the planes and the components, which take their own step on it."""
+    steps.step(residual := residual_of(steps.added_to(planes)))
+    return residual
 
 
 class Solver:
@@ -62,6 +80,11 @@ class Solver:
         sky = replace(sky, planes=method.constrained(sky.planes))
         residual = data.residual(sky)
         solver = Solver(data, method, State(sky, sky.planes, sky, residual, noise, stopping, rms(residual)))
+        if method.refiners:
+            solver._start_continuation()  # they judge what is significant by it
+            solver._refine()
+            solver._correct_approximation()
+            noise.continuation = 1.0
         solver._start_continuation()
         return solver
 
@@ -82,11 +105,18 @@ class Solver:
         if self.approximation and age and self._needs_exact_residual(residual, age):
             del residual, residual_of
             return self._major_cycle()
+        if self.method.fitter and (sky := self.method.fitter.revise(self._fit(residual))):
+            self._move_to(sky)
+            residual_of = self._residual_function()
+            residual = residual_of(state.sky.planes)
         return self._minor_round(residual, residual_of)
 
     def _minor_round(self, residual: Tensor, residual_of: Map) -> None:
         state, schedule, prior = self.state, self.method.schedule, self.method.prior
         before, noise, misfit = state.sky.planes, state.noise.level, rms(residual[0])
+        steps = self.method.fitter.begin(self._fit(residual)) if self.method.fitter else None
+        if steps:
+            residual_of = partial(_stepping_components, steps, residual_of)
         if schedule.damp_small_scales and prior.adapting:
             state.previous = damp_small_scale_momentum(before, state.previous)
         stepped = residual.mul_(schedule.step_size).add_(before)
@@ -99,10 +129,11 @@ class Solver:
         )
         if denoiser.step_size not in (None, schedule.step_size):  # a part of a step may break a constraint
             planes = self.method.constrained(planes)
-        state.sky = replace(state.sky, planes=planes)
+        state.sky = Sky(planes, steps.result() if steps else state.sky.components)
+        tracked = len(self.method.constraints)  # the further planes follow these
         just_corrected = state.iteration == state.checked_at
         state.iteration += count
-        state.stopping.record(planes / noise.final, before / noise.final, count)
+        state.stopping.record(planes[:tracked] / noise.final, before[:tracked] / noise.final, count)
         self._note_round(misfit, noise.current)
         # After a large correction the noise level waits a round, or the sky would take the errors in.
         waits = just_corrected and state.trust.was_far_off
@@ -124,6 +155,17 @@ class Solver:
         return self._review(refined)
 
     # Minor cycles
+
+    def _fit(self, residual: Tensor) -> Fit:
+        return Fit(self.state.sky, self.data, residual, self.state.noise.level, self.state.notes)
+
+    def _move_to(self, sky: Sky[Tensor]) -> None:
+        """Go on from another sky, which may have more planes. Changed pixels lose their momentum."""
+        state, count = self.state, len(self.state.previous)
+        if sky.planes is not state.sky.planes:
+            previous = torch.where(sky.planes[:count] == state.sky.planes, state.previous, sky.planes[:count])
+            state.previous = torch.cat([previous, sky.planes[count:]])
+        state.sky = sky
 
     def _flattened(self, sky: Sky[Tensor]) -> Tensor:
         drawn = self.data.draw(sky.components)
@@ -151,6 +193,8 @@ class Solver:
         """Whether the approximation has drifted too far, or a decision waits for an exact residual."""
         state, noise, length = self.state, self.state.noise, self.method.schedule.round
         if age >= LONGEST_CYCLE or state.trust.is_spent(residual - state.residual, self._current_noise):
+            return True
+        if self.method.refiners and noise.level.current < state.refined_at / REFINING_FALL:
             return True
         if not noise.is_final:
             return False
@@ -228,15 +272,20 @@ class Solver:
             )
 
     def _refine(self) -> bool:
-        """Let each refiner improve the fit, and say whether any did."""
-        state, refined = self.state, False
+        """Let each refiner improve the fit, and say whether that changed the residual noticeably."""
+        state, before = self.state, self.state.residual
+        state.refined_at = state.noise.level.current
         for refiner in self.method.refiners:
-            if better := refiner.refine(Fit(state.sky, self.data, state.residual, state.noise.level)):
-                refined, (sky, self.data) = True, better
-                state.previous = sky.planes - (state.sky.planes - state.previous)  # keeps the momentum
-                state.sky = state.checked_sky = sky
-                state.residual = self.data.residual(sky)
-        return refined
+            if better := refiner.refine(self._fit(state.residual)):
+                sky, self.data = better
+                self._move_to(sky)
+                state.checked_sky, state.residual = sky, self.data.residual(sky)
+        if len(state.residual) > len(before):
+            self._load_approximation()
+            # The new plane starts from nothing, so the noise level goes back up while it is filled.
+            state.noise.restart(state.iteration)
+            return True
+        return state.residual is not before and is_noticeable(state.residual - before, self._current_noise)
 
     def _review(self, refined: bool) -> None:
         """Check the noise level against the residual, and whether the run has converged."""

@@ -72,6 +72,9 @@ class NoiseModel:
         first = max(schedule.peak_share * peak, schedule.sidelobe_share * rms(residual) / noise)
         self.continuation = max(self.continuation, first / self.level.final)
 
+    def restart(self, iteration: int) -> None:
+        self.continuation, self.changed_at = max(self.continuation, RESTART), iteration
+
     def descend(self, factor: float, iteration: int) -> None:
         if not self.is_final:
             self.continuation, self.changed_at = max(1.0, self.continuation * factor), iteration

@@ -26,7 +26,9 @@ class State:
     iteration: int = 0
     checked_at: int = 0  # the iteration of the last major cycle
     restarted_at: int = 0  # the iteration at which momentum last started from nothing
+    refined_at: float = 0.0  # the noise level at which the refiners last ran
     accelerated: bool = True
+    notes: dict[str, float] = field(default_factory=dict)  # see `Fit`
     history: list[dict[str, float]] = field(default_factory=list)  # one entry for each round
 
     def saved(self) -> Saved:

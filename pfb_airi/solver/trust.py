@@ -39,6 +39,11 @@ def _error_sizes(images: Tensor) -> Array:
     return np.array([rms(images), PEAK_SHARE * float(images.abs().max()), float(patches.abs().max())])
 
 
+def is_noticeable(change: Tensor, noise: float) -> bool:
+    """Whether a change in the residual is more than a finished run may be wrong by."""
+    return bool(_error_sizes(change).max() > FINAL_ERROR * noise)
+
+
 @dataclass
 class Trust:
     rank: int = 0  # of the approximation in use

@@ -16,8 +16,9 @@ from pfb_airi.options.declare import narrow, recorded
 from pfb_airi.options.reading import InitOptions
 from pfb_airi.priors.shelf import open_shelf
 from pfb_airi.products.primary_beam import check_choice, check_pointings
+from pfb_airi.products.starting_model import open_starting_model
 from pfb_airi.runs import results, solving
-from pfb_airi.runs.job import read_mask, read_start
+from pfb_airi.runs.job import read_mask
 from pfb_airi.workers import grid, init, restore
 
 
@@ -36,13 +37,14 @@ def run(options: imaging.ImageOptions) -> dict[str, Any]:
     kinds = ["dirty", "psf", *results.KINDS, "image", *(["image-pb"] if options.primary_beam else [])]
     images.check_writable(options.prefix, kinds, options.bands, *results.FILES)
     algorithm = choose_algorithm(options.algorithm, options.plain)
+    solvers = min(options.bands, options.workers or 1)
     members = open_shelf(options.denoiser) if algorithm.uses_shelf else []
     stores.check_replaceable(gridded, stores.GRID)
     check_choice(options.primary_beam)
     if not options.scheduler:
         choose_devices(options.device)
         if options.size:
-            solving.check_memory(algorithm, Geometry(*options.size, 0.0), 0, options.bands, options)
+            solving.check_memory(algorithm, Geometry(*options.size, 0.0), 0, solvers)
 
     existed = vis.exists()
     timings = {"init": init.run(narrow(options, InitOptions, vis=vis))["seconds"]}
@@ -51,12 +53,11 @@ def run(options: imaging.ImageOptions) -> dict[str, Any]:
         check_pointings(options.primary_beam, store.observation)
         if not options.scheduler:
             geometry = grid.choose_geometry(store, options)
-            solving.check_memory(
-                algorithm, geometry, max(band.samples for band in store.bands), options.bands, options
-            )
+            solving.check_memory(algorithm, geometry, max(band.samples for band in store.bands), solvers)
             options = replace(options, size=(geometry.width, geometry.height), scale=geometry.cell)
             read_mask(options.mask, geometry)
-            read_start(options.initial_model, geometry, options.bands, 0)
+            if options.initial_model:
+                open_starting_model(options.initial_model, geometry, options.bands)
         timings["grid"] = grid.run(narrow(options, imaging.GridOptions, vis=vis, grid=gridded))["seconds"]
     except PfbAiriError:
         if not existed:

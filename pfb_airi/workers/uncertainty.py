@@ -1,7 +1,6 @@
 """`uncertainty`: how much the model depends on which denoiser made it."""
 
 import logging
-from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,9 +19,10 @@ from pfb_airi.options.declare import narrow, recorded
 from pfb_airi.options.imaging import AiriOptions
 from pfb_airi.options.science import UncertaintyOptions
 from pfb_airi.priors.shelf import Member, open_shelf
-from pfb_airi.runs.deconvolution import Solution, solve_band
+from pfb_airi.runs.deconvolution import solve_band
 from pfb_airi.runs.job import Job
-from pfb_airi.runs.solving import SUMMARY_VERSION, over_bands
+from pfb_airi.runs.solution import Solution
+from pfb_airi.runs.solving import SUMMARY_VERSION, connected, over_bands
 
 log = logging.getLogger(__name__)
 KINDS = ("uncertainty", "mean", "std")
@@ -113,6 +113,8 @@ def run(options: UncertaintyOptions) -> dict[str, Any]:
         )
     if ensemble and len({member.checksum for member in ensemble}) < max(2, len(ensemble)):
         raise InputError("--ensemble needs two or more networks, all different")
+    if options.join_bands == "true":
+        raise InputError("--join-bands true: `uncertainty` compares the denoisers on each band alone")
     images.check_writable(options.prefix, KINDS, len(store.bands), "uncertainty.json")
     bands: list[dict[str, Any]] = []
     checkpoints: list[Path] = []
@@ -131,12 +133,13 @@ def run(options: UncertaintyOptions) -> dict[str, Any]:
         )
         return planes
 
-    job = Job(store, narrow(options, AiriOptions), shelf)
+    job = Job(store, narrow(options, AiriOptions, join_bands="false"), shelf)
     run_id = replace(job, shelf=shelf + ensemble).fingerprint(0)[:16]
     with (
         images.replacing(options.prefix, KINDS) as stage,
-        closing(over_bands(job, partial(_band, ensemble))) as results,
+        connected(job) as cluster,
     ):
+        results = over_bands(job, cluster, partial(_band, ensemble))
         for band, planes in images.with_mfs(store, maps):
             for kind, plane in zip(KINDS, planes, strict=True):
                 cards = (

@@ -1,0 +1,181 @@
+"""Putting a solver together from a job's store and options, or from its checkpoint."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from pfb_airi.algorithms import Setting
+from pfb_airi.cluster import Cluster
+from pfb_airi.core import Array, Band
+from pfb_airi.data.approximations import Approximations, choose_psfs
+from pfb_airi.data.coverage import Channels, joint_band, joint_image
+from pfb_airi.data.measurement import Measurement, Prediction
+from pfb_airi.data.term import VisibilityTerm
+from pfb_airi.fitting.compact import CompactSources
+from pfb_airi.fitting.direct import DirectFit
+from pfb_airi.fitting.least_squares import Baselines
+from pfb_airi.fitting.outliers import Outliers
+from pfb_airi.fitting.outside import OutsideSources, search_grid
+from pfb_airi.fitting.spectral_terms import MoreTerms
+from pfb_airi.interfaces import Constraint, Refiner, Saved
+from pfb_airi.operators import devices, norm
+from pfb_airi.operators.gridder import Gridder
+from pfb_airi.operators.noise import robust_rms
+from pfb_airi.operators.spectrum import SpectralBasis
+from pfb_airi.options.imaging import AiriOptions
+from pfb_airi.priors.constraints import Masked, Positive
+from pfb_airi.priors.learned import Coverage
+from pfb_airi.priors.runner import Hardware
+from pfb_airi.priors.smooth_spectrum import SmoothSpectrum
+from pfb_airi.products.starting_model import read_starting_model
+from pfb_airi.runs.job import Job
+from pfb_airi.sky import Components, Sky
+from pfb_airi.solver.forward_backward import Method, Solver
+from pfb_airi.solver.noise_model import NoiseModel
+from pfb_airi.solver.schedule import conditioning
+from pfb_airi.solver.state import State
+from pfb_airi.solver.stopping import Stopping
+
+MOST_TERMS = 6  # of the spectrum of a very bright component
+# The step of term k of the spectrum is this over k of the image's. One baseline measures all the terms at
+# once, so with whole steps for each they would overshoot together.
+TERM_STEP = 0.35
+
+
+def choose_hardware(job: Job) -> Hardware:
+    options, chosen = job.options, devices.choose_devices(job.options.device)
+    if not isinstance(options, AiriOptions):
+        return Hardware(chosen)
+    native = options.precision == "auto" and all(map(devices.has_bfloat16, chosen))
+    return Hardware(chosen, native or options.precision == "bfloat16", options.facet_size)
+
+
+def _exact_norm(operator: Measurement, band: Band, basis: SpectralBasis) -> float:
+    """The published step of 1.98 / L leaves no room for the few percent by which `grid`'s L may be low."""
+    gridder = Gridder(operator.store.geometry, band.accuracy)
+
+    def hessian(image: Array) -> Array:
+        return operator.normal(Prediction(image[None], Components.none(), basis, gridder))[0]
+
+    return max(band.operator_norm, norm.largest_eigenvalue(hessian, gridder.geometry.shape, 100, 1e-5))
+
+
+def _data_term(job: Job, operator: Measurement, device: torch.device, saved: Saved | None) -> VisibilityTerm:
+    band, channels = joint_band([job.store.bands[index] for index in operator.bands]), Channels.of(operator)
+    basis = SpectralBasis.orthonormal(channels.frequency, channels.weight, job.spectral_terms or MOST_TERMS)
+    # A gradient step on a plane whose spectrum is scaled by s is a step of s squared on the term.
+    basis = basis.scaled(np.sqrt([1, *(TERM_STEP / term for term in range(1, len(basis)))]))
+    if saved:
+        band, psfs, planes = (
+            replace(band, operator_norm=saved["operator_norm"]),
+            saved["psfs"],
+            saved["planes"],
+        )
+        dropped, lost = saved["dropped"], saved["lost"]
+        operator = replace(operator, weights=replace(operator.weights, dropped=dropped, lost=lost))
+    else:
+        planes = min(len(basis), job.spectral_terms or min(2, len(operator.bands)))
+        if job.algorithm.published:
+            band = replace(band, operator_norm=_exact_norm(operator, band, basis))
+        psfs = [] if job.algorithm.published else choose_psfs(job.store.geometry, band)
+    # The PSFs keep the store's weights, so that they are the same whenever they are made.
+    unchanged = replace(operator, weights=replace(operator.weights, dropped={}, lost={}))
+    return VisibilityTerm(
+        operator, band, basis, channels.highest, Approximations(unchanged, band, psfs), device, planes
+    )
+
+
+def _refiners(job: Job, data: VisibilityTerm, compact: CompactSources) -> list[Refiner]:
+    if job.algorithm.published or not job.store.has_data:
+        return []
+    refiners: list[Refiner] = [Outliers()] if job.options.drop_outliers else []
+    if job.options.fit_points:
+        refiners.append(direct := DirectFit(compact.baselines))
+        if wide := search_grid(data, compact.baselines):
+            refiners.append(OutsideSources(direct, wide, max(robust_rms(compact.psf), 1e-5)))
+    return refiners if job.spectral_terms else [*refiners, MoreTerms(compact.beam)]
+
+
+@dataclass(frozen=True)
+class Run:
+    """A solver, and what its results are made from."""
+
+    solver: Solver
+    hardware: Hardware
+    baselines: Baselines
+
+    @staticmethod
+    def of(
+        job: Job, bands: Sequence[int], cluster: Cluster, hardware: Hardware, saved: Saved | None
+    ) -> "Run":
+        store, mask = job.store, job.mask()
+        data = _data_term(job, Measurement.of(store, bands, cluster), hardware.devices[0], saved)
+        band, densities = (
+            data.band,
+            [joint_image(store, bands, f"{kind}_density") for kind in ("signal", "noise")],
+        )
+        coverage = Coverage(
+            densities[0],
+            densities[1],
+            band.shortest_baseline * store.geometry.cell,
+            conditioning(band.operator_norm),
+        )
+        peak = float(joint_image(store, bands, "dirty").max()) / band.noise_level
+        prior = job.algorithm.prior(Setting(coverage, data.noise, peak, hardware, job.shelf))
+        constraint: Constraint = Positive() if mask is None else Masked(Positive(), data.tensor(mask))
+        compact = CompactSources(Baselines.of(*densities), joint_image(store, bands, "psf"), mask)
+        method = Method(
+            job.algorithm.schedule.for_norm(band.operator_norm),
+            SmoothSpectrum(prior, data.basis),
+            [constraint],
+            _refiners(job, data, compact),
+            compact if job.options.fit_points and not job.algorithm.published else None,
+        )
+        if saved:
+            method.prior.restore(saved["prior"])
+        solver = (
+            Solver(data, method, State.restored(saved["solver"])) if saved else _new_solver(job, data, method)
+        )
+        return Run(solver, hardware, compact.baselines)
+
+    @property
+    def data(self) -> VisibilityTerm:
+        assert isinstance(self.solver.data, VisibilityTerm)
+        return self.solver.data
+
+    def saved(self) -> Saved:
+        data, weights = self.data, self.data.measurement.weights
+        return {
+            "operator_norm": data.band.operator_norm,
+            "psfs": data.approximations.psfs,
+            "planes": data.planes,
+            "dropped": weights.dropped,
+            "lost": weights.lost,
+            "solver": self.solver.state.saved(),
+            "prior": self.solver.method.prior.state(),
+        }
+
+
+def _starting_sky(job: Job, data: VisibilityTerm, method: Method) -> Sky[torch.Tensor]:
+    planes = np.zeros((data.planes, *data.geometry.shape), np.float32)
+    if not (source := job.options.initial_model):
+        return Sky(data.tensor(planes), Components.none(len(data.basis)))
+    given, components = read_starting_model(source, job.store, data.measurement.bands, data.basis)
+    planes = np.pad(given, [(0, max(0, data.planes - len(given))), (0, 0), (0, 0)])
+    sky = Sky(data.tensor(planes / data.band.noise_level), components.scaled(1 / data.band.noise_level))
+    if method.fitter:
+        return replace(sky, components=sky.components[components.flux[:, 0] > 0])
+    drawn = replace(data, planes=len(planes)).draw(sky.components)
+    return Sky(sky.planes if drawn is None else sky.planes + drawn, Components.none(len(data.basis)))
+
+
+def _new_solver(job: Job, data: VisibilityTerm, method: Method) -> Solver:
+    options, unit, sky = job.options, data.band.noise_level, _starting_sky(job, data, method)
+    noise = NoiseModel(
+        (options.noise_level or unit) / unit, options.regularisation, fixed=bool(options.noise_level)
+    )
+    tolerance = method.schedule.tolerance if options.tolerance is None else options.tolerance
+    stopping = Stopping(tolerance, options.max_iterations)
+    return Solver.starting(replace(data, planes=len(sky.planes)), method, sky, noise, stopping)

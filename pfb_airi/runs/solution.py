@@ -1,0 +1,111 @@
+"""What a finished solver found, in physical units."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pfb_airi.core import Array, Geometry
+from pfb_airi.fitting.compact import local_noise
+from pfb_airi.fitting.least_squares import NormalEquations
+from pfb_airi.interfaces import Fit, Saved
+from pfb_airi.io.stores import GridStore
+from pfb_airi.operators.drawing import in_image
+from pfb_airi.operators.spectrum import SpectralBasis
+from pfb_airi.products.fitted_model import FittedModel
+from pfb_airi.runs.setup import Run
+from pfb_airi.sky import Components
+
+
+@dataclass(frozen=True)
+class Solution:
+    """One band's result. Bands that were imaged together share their model."""
+
+    model: FittedModel
+    residual: Array  # Jy/beam
+    summary: dict[str, Any]
+
+    @staticmethod
+    def of(
+        store: GridStore, index: int, model: FittedModel, residual: Array, figures: dict[str, Any]
+    ) -> "Solution":
+        """`figures` are those of the solver, which `solver_figures` gives."""
+        band = store.bands[index]
+        components = model.components_at(band.frequency)
+        points = components.flux[in_image(components, store.geometry.shape)].sum()
+        own = {
+            "band": index,
+            "frequency": band.frequency,
+            "thermal_rms": band.image_noise,
+            "residual_rms": float(residual.std(dtype=float)),
+            "flux": float(model.diffuse(band.frequency).sum(dtype=float) + points),
+        }
+        # Bands that were imaged together have one history, which the first of them keeps.
+        return Solution(model, residual, own | figures | ({} if index == model.bands[0] else {"history": []}))
+
+    def saved(self) -> Saved:
+        parts = {name: vars(getattr(self.model, name)) for name in ("basis", "components", "errors")}
+        return vars(self) | {"model": vars(self.model) | parts | {"geometry": None}}
+
+    @staticmethod
+    def restored(saved: Saved, geometry: Geometry) -> "Solution":
+        model = saved["model"]
+        model |= {name: Components(**model[name]) for name in ("components", "errors")}
+        model |= {
+            "geometry": geometry,
+            "basis": SpectralBasis(**model["basis"]),
+            "bands": tuple(model["bands"]),
+        }
+        return Solution(FittedModel(**model), saved["residual"], saved["summary"])
+
+
+def fitted_model(run: Run) -> FittedModel:
+    state, data = run.solver.state, run.data
+    sky, unit = state.checked_sky, data.band.noise_level
+    errors = components = sky.components
+    if len(components):
+        noise = local_noise(
+            Fit(sky, data, state.residual, state.noise.level), data, components, run.baselines.beam[1]
+        )
+        errors = NormalEquations(components, run.baselines, data.basis.scales).errors(noise)
+    return FittedModel(
+        data.geometry,
+        data.measurement.bands,
+        data.basis,
+        sky.planes.cpu().numpy() * np.float32(unit),
+        components.scaled(unit),
+        errors.scaled(unit),
+        data.highest_frequency,
+        data.band.image_noise * state.noise.excess,
+    )
+
+
+def solver_figures(run: Run, seconds: float) -> dict[str, Any]:
+    state, data, band = run.solver.state, run.data, run.data.band
+    units = {"residual_rms": data.residual_unit, "flux": band.noise_level, "noise_level": band.noise_level}
+    history = [entry | {name: entry[name] * unit for name, unit in units.items()} for entry in state.history]
+    psf, weights = data.approximations.name(state.trust.rank), data.measurement.weights
+    inside = in_image(state.checked_sky.components, data.geometry.shape)
+    return {
+        "converged": state.stopping.converged,
+        "iterations": state.iteration,
+        # That of the last round. A run that hit the iteration cap may not have got down to the final one.
+        "noise_level": history[-1]["noise_level"],
+        "final_noise_level": state.noise.level.final * band.noise_level,
+        "thermal_noise_level": band.noise_level,
+        "joined": len(data.measurement.bands) > 1,
+        "spectral_terms": data.planes,
+        "components": int(inside.sum()),
+        "outside_sources": int((~inside).sum()),
+        "outliers": sum(map(len, weights.dropped.values())),
+        "outlier_weight": sum(weights.shares[name] * lost for name, lost in weights.lost.items()),
+        **run.solver.method.prior.summary(),
+        "operator": "exact" if psf == "exact" else "psf",
+        "psf": None if psf == "exact" else psf,
+        "gridder_accuracy": band.accuracy,
+        "precision": "bfloat16" if run.hardware.low_precision else "float32",
+        "device": str(data.device),
+        **vars(data.costs),
+        "seconds": seconds,
+        "history": history,
+    }
