@@ -1,16 +1,21 @@
 """The files of a model with fitted components and spectra, and the commands that read them."""
 
+import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from astropy.coordinates import FK5, SkyCoord
 from astropy.io import fits
 from astropy.table import Table
 from astropy.wcs import WCS
-from conftest import ARCSEC, CELL, C, Imager, header, observe, read
+from conftest import ARCSEC, CELL, C, Imager, Sky, header, needs_wsclean, observe, read, wsclean
 from fitted_runs import HandSky, write_run
+from test_degrid import column
 
 import pfb_airi
 from pfb_airi.errors import InputError
@@ -198,3 +203,144 @@ def test_a_faint_pixels_spectrum_is_kept_positive(data, tmp_path):
     assert read(prefix, "0002-residual")[40, 30] == pytest.approx(
         -(gained[8:, :62] * psf[:56, 2:]).sum(), rel=1e-3
     )
+
+
+def predicted(data, tmp_path, ms=None, **options):
+    ms = shutil.copytree(ms or data.ms, tmp_path / "copy.ms", dirs_exist_ok=True)
+    pfb_airi.degrid(ms=ms, **{"prefix": tmp_path / "a", "threads": 1} | options)
+    return column(ms, "MODEL_DATA")[..., 0]
+
+
+@pytest.mark.parametrize(("bands", "joint", "workers"), [(1, True, None), (3, True, 2), (3, False, None)])
+def test_degrid_follows_the_fitted_spectra_and_has_the_outside_source(data, tmp_path, bands, joint, workers):
+    write_run(data.grids[bands], tmp_path / "a", joint=joint)
+    wanted = SKY.visibilities(data.window["UVW"], data.window.frequency)
+    np.testing.assert_allclose(predicted(data, tmp_path, workers=workers), wanted, atol=5e-5)
+
+
+def test_degrid_interpolates_flat_bands_with_their_components(data, tmp_path):
+    write_run(data.grids[2], tmp_path / "a", joint=False, terms=1)
+    uvw, frequency = data.window["UVW"], data.window.frequency
+    low, high = (header(tmp_path / "a", f"{tag}model")["CRVAL3"] for tag in TAGS[:2])
+    first, second = (SKY.visibilities(uvw, frequency, at=[nu] * 6) for nu in (low, high))
+    wanted = first + (second - first) * (frequency - low) / (high - low)
+    np.testing.assert_allclose(predicted(data, tmp_path), wanted, atol=5e-5)
+
+
+def test_many_components_on_longer_baselines_and_beyond_the_imaged_channels(data, imager):
+    rng, points = np.random.default_rng(0), np.zeros((150, 8))
+    points[:, :2], points[:, 5] = rng.uniform(-3, 67, (150, 2)), rng.uniform(0, 0.02, 150)
+    points[::4, 2:5], points[:, 6] = [0.8, -0.3, 0.5], -points[:, 5]
+    write_run(data.grids[3], imager.folder / "a", sky := HandSky(points))
+    window = observe(channels=4, start=0.5e9, step=0.7e9, extent=700, times=4)
+    wanted = sky.visibilities(window["UVW"], window.frequency, at=window.frequency.clip(0.95e9, 1.55e9))
+    np.testing.assert_allclose(predicted(data, imager.folder, imager.ms(window)), wanted, atol=5e-5)
+
+
+@needs_wsclean
+def test_wsclean_predicts_the_model_images_as_steps_do(data, tmp_path):
+    write_run(data.grids[3], prefix := tmp_path / "a")
+    ours, uvw, frequency = (
+        predicted(data, tmp_path, spectrum="steps"),
+        data.window["UVW"],
+        data.window.frequency,
+    )
+    wsclean("-predict", "-name", prefix, "-channels-out", 3, tmp_path / "copy.ms")
+    held = np.repeat([header(prefix, f"{tag}model")["CRVAL3"] for tag in TAGS[:3]], 2)
+    whole, inside = (SKY.visibilities(uvw, frequency, held, inside) for inside in (False, True))
+    theirs = column(tmp_path / "copy.ms", "MODEL_DATA")[..., 0]
+    np.testing.assert_allclose(theirs, inside, atol=3e-4)
+    np.testing.assert_allclose(ours, theirs + whole - inside, atol=5e-5)
+
+
+def test_degrid_does_not_ignore_an_edit(data, tmp_path, caplog):
+    write_run(data.grids[2], prefix := tmp_path / "a")
+    for tag, warning in (
+        ("MFS-", "the bands' models are predicted"),
+        ("0001-", "0001-model.fits was changed"),
+    ):
+        with fits.open(f"{prefix}-{tag}model.fits", "update") as file:
+            file[0].data[:] = 0
+        model = predicted(data, tmp_path, spectrum="steps")
+        assert warning in caplog.text
+    assert model[:, :3].all() and not model[:, 3:].any()
+    predicted(data, tmp_path, prefix=f"{prefix}-0000-model.fits")
+    assert "give the prefix" in caplog.text
+
+
+@pytest.mark.parametrize("joint", [True, False])
+def test_flux_counts_a_component_whole_or_not_at_all(data, tmp_path, joint):
+    write_run(data.grids[3], prefix := tmp_path / "a", joint=joint)
+    (regions := tmp_path / "a.reg").write_text(
+        "image\ncircle(41.3,23.6,1)\ncircle(45,23.6,2.5)\ncircle(16.5,46.2,2)"
+    )
+    rows = pfb_airi.flux(prefix=prefix, regions=regions)["rows"]
+    point, beside, wide = np.reshape([row["flux"] for row in rows], (3, 4))
+    wanted = SKY.flux([row["frequency"] for row in rows[:4]])
+    if not joint:
+        wanted[3] = np.average(wanted[:3], 0, [header(prefix, f"{tag}model")["IMGWT"] for tag in TAGS[:3]])
+    np.testing.assert_allclose([point, wide], wanted.T[:2], rtol=1e-6)
+    assert not beside.any()
+
+
+def test_the_report_lists_the_brightest_points(data, tmp_path):
+    faint = [(x, 55, 0, 0, 0, 0.001, 0, 0) for x in range(10, 40)]
+    write_run(data.grids[1], prefix := tmp_path / "a", HandSky(np.vstack([SKY.points, faint])))
+    page = Path(pfb_airi.report(prefix=prefix)["output"]).read_text(encoding="utf-8")
+    assert page.index("40.30, 22.60") < page.index("90.20, -14.50 (outside") and page.count(", 55.00") == 11
+
+
+def listed_sources(path):
+    """Each source's place, polynomial and shape, parsed as WSClean's manual describes the format."""
+    lines = Path(path).read_text().splitlines()
+    rows = [
+        re.fullmatch(r"(\w+),(\w+),(.*?),(.*?),(.*?),\[(.*)\],false,(.*?),(.*)", line).groups()
+        for line in lines[1:]
+    ]
+    assert len({row[0] for row in rows}) == len(rows) and f"ReferenceFrequency='{rows[0][6]}'" in lines[0]
+    places = SkyCoord(
+        [f"{row[2]} {row[3].replace('.', ':', 2)}" for row in rows], unit=("h", "deg"), frame="fk5"
+    )
+    terms = np.array([[row[4], *filter(None, row[5].split(","))] for row in rows], float)
+    return places, lambda nu: terms @ (nu / float(rows[0][6]) - 1) ** np.arange(terms.shape[1])
+
+
+@pytest.mark.parametrize(
+    ("frame", "dec", "joint"), [("J2000", -1e-4, True), ("B1950", 1.2, True), ("J2000", -0.9, False)]
+)
+def test_the_source_list_holds_the_whole_sky_in_j2000(data, imager, frame, dec, joint):
+    grid = imager.grid(imager.ms(data.window, sky=Sky([(1e-4, dec)], frame)), {"bands": 3})
+    write_run(Path(f"{grid}.grid"), prefix := imager.folder / "a", joint=joint)
+    places, flux_at = listed_sources(f"{prefix}-sources.txt")
+    y, x = np.nonzero(SKY.planes[0])
+    wcs = WCS(header(prefix, "MFS-model"), fix=False).celestial
+    wanted = wcs.pixel_to_world(np.r_[SKY.points[:, 0], x], np.r_[SKY.points[:, 1], y])
+    distances = places[:, None].separation(wanted.transform_to(FK5(equinox="J2000"))).arcsec
+    assert distances.min(axis=1).max() < (1e-5 if frame == "J2000" else 0.01)
+    for nu in (
+        data.window.frequency if joint else [header(prefix, f"{tag}model")["CRVAL3"] for tag in TAGS[:3]]
+    ):
+        flux = np.bincount(distances.argmin(axis=1), flux_at(nu))
+        np.testing.assert_allclose(flux, np.r_[SKY.flux(nu), SKY.diffuse(nu)[y, x]], rtol=3e-5)
+
+
+@needs_wsclean
+def test_wsclean_restores_the_source_list(data, tmp_path):
+    # WSClean moves a point to the nearest pixel, so this one lies on a pixel.
+    sky = HandSky(np.array([[40, 22, 0, 0, 0, 1, -0.7, 0.3], [15, 45, 4, 1.5, 2, 2, 0.2, 0]]))
+    write_run(data.grids[1], prefix := tmp_path / "a", sky)
+    files = f"{prefix}-residual.fits", f"{prefix}-sources.txt", tmp_path / "ws-image.fits"
+    wsclean("-beam-size", 32, "-restore-list", *files)
+    cards = dict(header(prefix, "model")) | {"BMAJ": 32 / 3600, "BMIN": 32 / 3600}
+    np.testing.assert_allclose(read(tmp_path / "ws", "image"), restored_sky(sky, cards), atol=1e-3)
+
+
+def test_readers_do_not_import_torch(data, tmp_path):
+    write_run(data.grids[1], prefix := tmp_path / "a")
+    program = (
+        "import sys, pfb_airi; pfb_airi.restore(grid=sys.argv[1], prefix=sys.argv[2]);"
+        "assert 'astropy.wcs' not in sys.modules; pfb_airi.degrid(ms=sys.argv[3], prefix=sys.argv[2]);"
+        "assert 'torch' not in sys.modules"
+    )
+    ms = shutil.copytree(data.ms, tmp_path / "copy.ms")
+    subprocess.run([sys.executable, "-c", program, data.grids[1], prefix, ms], check=True)

@@ -20,7 +20,8 @@ class DegridOptions(Distributed, Selection):
     )
     spectrum: str = option(
         "str",
-        "Between bands, interpolate the model (smooth) or hold each band's, as WSClean does (steps).",
+        "Give each channel the fitted spectrum, or else the line between the bands' models (smooth); or hold "
+        "each band's model, as WSClean does (steps).",
         "smooth",
         choices=("smooth", "steps"),
     )

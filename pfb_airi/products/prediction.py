@@ -1,5 +1,6 @@
 """What a sky model predicts for given baselines and channels. Nothing here writes to a Measurement Set."""
 
+import logging
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,29 +8,43 @@ from pathlib import Path
 
 import numpy as np
 
-from pfb_airi.core import ARCSEC, Array, Geometry, Visibilities
+from pfb_airi.core import ARCSEC, Array, Geometry
 from pfb_airi.data.blocks import block_samples, gridding_bytes
 from pfb_airi.errors import InputError
 from pfb_airi.io import images, ms_layout
-from pfb_airi.io.fits import Plane
+from pfb_airi.io.fits import CHECKSUM, Plane
 from pfb_airi.io.ms_layout import Layout, Window
-from pfb_airi.io.stores import MOST_CHANNELS
 from pfb_airi.operators import rephase
 from pfb_airi.operators.bands import Spectrum, band_limits
-from pfb_airi.operators.gridder import Gridder
+from pfb_airi.operators.drawing import in_image
+from pfb_airi.products.layers import Layer
+from pfb_airi.products.saved_model import SavedModel, has_parts, open_saved
 from pfb_airi.resources import require_memory
+from pfb_airi.sky import Components
 
-ACCURACY = 1e-5
+log = logging.getLogger(__name__)
 LIMIT_CARDS = ("BANDLOW", "BANDHIGH")  # hertz: the edges of a band's channels, flagged or not
 # Our inverse variance; WSClean's sum of the data's weights, and of the imaging weights.
 _WEIGHT_CARDS = ("IMGWT", "WSCVWSUM", "WSCIMGWG")
 
 
+def _warn_of_edited_mfs(prefix: Path, bands: int) -> None:
+    if bands > 1 and (path := images.image_path(prefix, "model", images.MFS, bands)).exists():
+        plane = Plane.open(path)
+        if CHECKSUM in plane.header and not plane.is_as_written:
+            log.warning(
+                "%s was changed after the run, but the bands' models are predicted: edit those, or give this "
+                "file as --prefix",
+                path.name,
+            )
+
+
 @dataclass(frozen=True)
 class SkyModel:
-    """Images in Jy/pixel on one grid."""
+    """Images in Jy/pixel on one grid, and the components and spectra that were saved with them."""
 
     bands: list[Plane]  # by ascending frequency, with those that had no data
+    saved: SavedModel | None = None
 
     @staticmethod
     def open(prefix: Path) -> "SkyModel":
@@ -50,7 +65,15 @@ class SkyModel:
             plane.require_grid(planes[0])
             if not np.isfinite(plane.read()).all():
                 raise InputError(f"{plane.path} has pixels that are not finite")
-        return model
+        if prefix.is_file():
+            if has_parts(planes[0]):
+                log.warning(
+                    "%s alone lacks the fitted spectra and any sources outside the image: give the prefix",
+                    prefix.name,
+                )
+            return model
+        _warn_of_edited_mfs(prefix, len(found))
+        return SkyModel(model.bands, open_saved(planes))
 
     @property
     def planes(self) -> list[Plane]:
@@ -97,6 +120,32 @@ class SkyModel:
                 break
         return Spectrum(centres[used], widths[used], limits[used], weights)
 
+    def _band_layer(self, plane: Plane, shares: Array, smooth: bool) -> Layer:
+        """One band's model at its own frequency, of which each channel takes its share."""
+        if self.saved is None:
+            return Layer(plane, plane, Components.none(), shares[:, None])
+        components = self.saved.components(plane)
+        if smooth:
+            return Layer(plane, self.saved.diffuse_file(plane), components, shares[:, None])
+        return Layer(plane, plane, components[~in_image(components, plane.shape)], shares[:, None])
+
+    def layers(self, spectrum: Spectrum, frequency: Array, smooth: bool) -> list[Layer]:
+        """The parts whose sum is the model in these channels."""
+        saved, shares, layers = self.saved, spectrum.shares(frequency, smooth), []
+        if saved and smooth:
+            # A model with a spectrum of its own takes its channels whole. A joint one takes them all.
+            owners = spectrum.owners(frequency) * (not saved.joint)
+            for band in np.unique(owners):
+                series = saved.series(plane := self.planes[band])
+                if saved.joint or series.terms > 1:
+                    shares[:, own := owners == band] = 0
+                    spectra = series.at(frequency) * own[:, None]
+                    layers.append(
+                        Layer(plane, saved.terms_file(plane), saved.table.components[series.band], spectra)
+                    )
+        bands = zip(self.planes, shares, strict=True)
+        return layers + [self._band_layer(plane, share, smooth) for plane, share in bands if share.any()]
+
     def rotation(self, layout: Layout) -> Array | None:
         """From the set's phase centre to the model's; None if they are the same."""
         centre, first = self.geometry.centre, self.planes[0]
@@ -118,9 +167,9 @@ class SkyModel:
 class Prediction:
     """A model in the channels of one window. It is small, and is sent to workers."""
 
-    planes: list[Plane]
+    layers: list[Layer]
     frequency: Array  # ascending
-    shares: Array  # [band, channel]: the factor on each plane
+    factor: float  # a parallel hand over Stokes I
     rotation: Array | None
 
     def __call__(self, uvw: Array, threads: int) -> Array:
@@ -130,14 +179,7 @@ class Prediction:
         if self.rotation is not None:
             uvw, phase = rephase.rephase(uvw, self.frequency, self.rotation)
         model = np.zeros((len(uvw), len(self.frequency)), np.complex64)
-        for plane, shares in zip(self.planes, self.shares, strict=True):
-            if not (used := np.flatnonzero(shares)).size:
-                continue
-            gridder, image = Gridder(plane.geometry, ACCURACY, threads, plane.offset), plane.read()
-            for start in range(used[0], used[-1] + 1, MOST_CHANNELS):
-                channels = slice(start, min(start + MOST_CHANNELS, used[-1] + 1))
-                mask = np.broadcast_to(valid[:, None], model[:, channels].shape)
-                predicted = gridder.predict(image, Visibilities(uvw, self.frequency[channels], mask))
-                predicted *= shares[channels].astype(np.float32)
-                model[:, channels] += predicted
+        for layer in self.layers:
+            layer.add_to(model, uvw, self.frequency, valid, threads)
+        model *= np.float32(self.factor)
         return model if phase is None else model * phase.conj()

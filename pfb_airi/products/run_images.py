@@ -9,6 +9,7 @@ from pfb_airi.core import Beam
 from pfb_airi.io import images
 from pfb_airi.io.finding import require_same_solution
 from pfb_airi.io.fits import Plane
+from pfb_airi.products.saved_model import SavedModel, open_saved
 
 log = logging.getLogger(__name__)
 
@@ -21,15 +22,17 @@ class Measured:
     plane: Plane
     noise: Plane | None
     resolution: Beam | None  # of the noise
+    saved: SavedModel | None = None  # a model's components and spectra
 
     @staticmethod
-    def of(plane: Plane, band: int) -> "Measured":
+    def of(plane: Plane, band: int, known: SavedModel | None = None) -> "Measured":
         if plane.per_beam:
             return Measured(band, plane, plane, plane.beam)
+        saved = open_saved([plane], known)
         for kind in ("residual", "image"):
             if (noise := beside(plane, kind)) and noise.beam_if_any and noise.per_beam:
-                return Measured(band, plane, noise, noise.beam)
-        return Measured(band, plane, None, None)
+                return Measured(band, plane, noise, noise.beam, saved)
+        return Measured(band, plane, None, None, saved)
 
 
 def beside(model: Plane, kind: str) -> Plane | None:
@@ -56,4 +59,8 @@ def measured_bands(prefix: Path, source: str, with_mfs: bool = False) -> list[Me
     if with_mfs and len(planes) > 1 and (combined := images.find_combined(prefix, kind)):
         planes[images.MFS] = combined
     log.info("measuring the %s images of %s", "restored" if kind == "image" else kind, prefix.name)
-    return [Measured.of(plane, band) for band, plane in planes.items() if not plane.empty]
+    found: list[Measured] = []
+    for band, plane in planes.items():
+        if not plane.empty:
+            found.append(Measured.of(plane, band, found[-1].saved if found else None))
+    return found

@@ -5,7 +5,7 @@ The model images have the last word. If one was edited, or has lost its companio
 
 import logging
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +17,7 @@ from pfb_airi.io.finding import require_one_run
 from pfb_airi.io.fits import Plane, read_cube
 from pfb_airi.io.names import MFS, after, image_path
 from pfb_airi.io.points import PointTable
+from pfb_airi.operators.drawing import in_image
 from pfb_airi.products.series_model import SeriesModel, joined, with_spectra
 from pfb_airi.sky import Components
 
@@ -32,6 +33,7 @@ class SavedModel:
 
     prefix: Path
     table: PointTable
+    _opened: dict[Path, Plane] = field(default_factory=dict)  # each file's checksum is then read only once
 
     @property
     def joint(self) -> bool:
@@ -49,7 +51,9 @@ class SavedModel:
         return [self._path(model, kind) for kind in ("diffuse", "terms")[: model.header[TERMS_CARD]]]
 
     def _open(self, model: Plane, kind: str) -> Plane:
-        require_one_run(model, plane := Plane.open(self._path(model, kind)))
+        if (path := self._path(model, kind)) not in self._opened:
+            self._opened[path] = Plane.open(path)
+        require_one_run(model, plane := self._opened[path])
         if plane.header.get(TERMS_VERSION_CARD, 0) > TERMS_VERSION:
             raise InputError(f"{plane.path} has a format that needs a newer pfb-airi")
         if not plane.is_as_written:
@@ -59,8 +63,19 @@ class SavedModel:
             )
         return plane
 
+    def diffuse_file(self, model: Plane) -> Plane:
+        return self._open(model, "diffuse")
+
     def diffuse(self, model: Plane) -> Array:
-        return read_cube(self._open(model, "diffuse").path)[0]
+        return read_cube(self.diffuse_file(model).path)[0]
+
+    def without_ringing(self, model: Plane) -> Array:
+        """The model image with all of each component's flux in the pixel that holds its centre."""
+        image, components = self.diffuse(model), self.components(model)
+        components = components[in_image(components, image.shape)]
+        x, y = np.rint(components.position).astype(int).clip(0, np.array(image.shape[::-1]) - 1).T
+        np.add.at(image, (y, x), components.flux[:, 0])
+        return image
 
     def components(self, model: Plane) -> Components:
         """With their fluxes in this image, in one column. Those outside the image are among them."""

@@ -85,6 +85,11 @@ def run(options: DegridOptions) -> dict[str, Any]:
     sets = list(zip(layouts, _columns(layouts, options), strict=True))
     rotations = [model.rotation(layout) for layout in layouts]
     spectrum = model.spectrum(_imaged_windows(layouts, options))
+    # The model's files are checked as its layers are made, which is before anything is written.
+    smooth = options.spectrum == "smooth"
+    layers = [
+        [model.layers(spectrum, window.frequency, smooth) for window in layout.windows] for layout in layouts
+    ]
     total, done = sum(len(window.rows) for layout in layouts for window in layout.windows), 0
     with ms_write.writing(options.ms, sets, options.overwrite_data) as writer:
         with (
@@ -92,10 +97,9 @@ def run(options: DegridOptions) -> dict[str, Any]:
             progress("degrid", total, "rows") as report,
         ):
             factors = _hand_factors(layouts, model, options)
-            for layout, rotation, factor in zip(layouts, rotations, factors, strict=True):
-                for window in layout.windows:
-                    shares = factor * spectrum.shares(window.frequency, options.spectrum == "smooth")
-                    predict = Prediction(model.planes, window.frequency, shares, rotation)
+            for layout, rotation, factor, by_window in zip(layouts, rotations, factors, layers, strict=True):
+                for window, parts in zip(layout.windows, by_window, strict=True):
+                    predict = Prediction(parts, window.frequency, factor, rotation)
                     share = -(-len(window.rows) * len(window.channels) // cluster.size)
                     blocks = writer.blocks(window, min(block_samples(model.geometry), share))
                     for rows in _write_blocks(blocks, predict, cluster, options):

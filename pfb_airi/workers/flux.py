@@ -40,7 +40,8 @@ def _residual_flux(model: Plane) -> Array:
 
 def _measure(item: Measured, options: FluxOptions) -> list[dict[str, Any]]:
     plane = item.plane.as_stored()
-    image, source = plane.read(), "image" if plane.per_beam else "model"
+    image = item.saved.without_ringing(plane) if item.saved else plane.read()
+    source = "image" if plane.per_beam else "model"
     if options.prefix and options.source == "auto" and plane.ours and not plane.per_beam:
         image, source = image + _residual_flux(plane), "model+residual"
     beam_area, correlated, rms = math.nan, math.nan, math.nan

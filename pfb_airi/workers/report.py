@@ -13,7 +13,7 @@ from jinja2 import Template
 
 from pfb_airi.core import ARCSEC, Array
 from pfb_airi.errors import InputError
-from pfb_airi.io import images
+from pfb_airi.io import images, points
 from pfb_airi.io.atomic import staged
 from pfb_airi.io.fits import Plane
 from pfb_airi.io.stores import GridStore
@@ -21,10 +21,12 @@ from pfb_airi.operators.noise import robust_rms
 from pfb_airi.options.science import ReportOptions
 from pfb_airi.products import plots
 from pfb_airi.products.plots import ColourScale, Cutout
+from pfb_airi.products.saved_model import POINTS_CARD, open_saved
 from pfb_airi.version import VERSION
 
 log = logging.getLogger(__name__)
 MOST_RUNS = 6  # which keeps the page under 10 MB
+LISTED_POINTS = 15
 IMAGES = {"image": "Restored", "model": "Model", "dirty": "Dirty", "residual": "Residual"}
 MAPS = {
     "alpha": ("Spectral index", "alpha"),
@@ -47,6 +49,18 @@ def _total_flux(model: Plane) -> float:
     return float(np.nansum(model.read(), dtype=float)) / beam_area
 
 
+def _point_facts(row: dict[str, Any]) -> dict[str, str]:
+    """A row of the table of points, in words."""
+    size = f"{row['major']:.3g} x {row['minor']:.3g} arcsec at {row['angle']:.0f}°"
+    return ({"Band": str(row["band"])} if "band" in row else {}) | {
+        "RA, Dec (degrees)": f"{row['ra']:.7f}, {row['dec']:.7f}",
+        "x, y": f"{row['x']:.2f}, {row['y']:.2f}" + (" (outside the image)" if row["outside"] else ""),
+        "Flux (Jy)": f"{row['flux']:.6g} ± {row['flux_error']:.2g}",
+        "α": f"{row['alpha']:.3f} ± {row['alpha_error']:.2g}" if math.isfinite(row["alpha"]) else "–",
+        "Size": size if row["major"] else "point",
+    }
+
+
 class _Run:
     def __init__(self, prefix: Path) -> None:
         self.prefix, self.summary = prefix, _json(images.after(prefix, "summary.json"))
@@ -59,6 +73,7 @@ class _Run:
         with suppress(InputError):  # the store may have been moved, deleted or made anew
             store = GridStore.open(Path(self.summary.get("options", {}).get("grid", "")))
             self.store = store if store.fingerprint == self.first.header.get("GRIDID") else None
+        self.saved = open_saved([self.planes["model"]]) if "model" in self.planes else None
         self.rms = robust_rms(self.planes.get("residual", self.first).read()) or 1e-12
 
     def from_store(self, name: str) -> Array:
@@ -72,9 +87,20 @@ class _Run:
         return deque(images.with_mfs(store, band_image), maxlen=1)[0][1]
 
     def read(self, kind: str) -> Array | None:
+        if kind == "model" and self.saved:
+            return self.saved.without_ringing(self.planes[kind])
         if kind in self.planes:
             return self.planes[kind].read()
         return self.from_store(kind) if kind == "dirty" and self.store else None
+
+    def brightest_points(self) -> list[dict[str, str]]:
+        if not self.saved:
+            return []
+        from astropy.table import Table
+
+        path = images.after(self.saved.prefix, points.ENDING)
+        table = Table.read(path, format="ascii.ecsv", data_end=1 + LISTED_POINTS)
+        return [_point_facts(dict(row)) for row in table]
 
     def facts(self) -> dict[str, Any]:
         plane, summary = self.planes.get("image", self.first), self.summary
@@ -90,6 +116,7 @@ class _Run:
             "Beam": beam and f"{beam.major / ARCSEC:.3g} x {beam.minor / ARCSEC:.3g} arcsec",
             "Residual noise": "residual" in self.planes and f"{self.rms:.3g} Jy/beam",
             "Model flux": "model" in self.planes and f"{_total_flux(self.planes['model']):.5g} Jy",
+            "Fitted points": self.saved and self.planes["model"].header[POINTS_CARD],
             "Stopped": summary and f"{summary['status']}, {summary['iterations']} iterations",
             "Noise level": summary and f"{summary['noise_level']:.3g} Jy/pixel",
             "Denoiser": summary.get("denoiser"),
@@ -178,7 +205,12 @@ def run(options: ReportOptions) -> dict[str, Any]:
     columns = [item.facts() for item in runs]
     facts = {label: values for label in columns[0] if any(values := [column[label] for column in columns])}
     template = Template(Path(__file__).with_suffix(".html").read_text(encoding="utf-8"), autoescape=True)
-    page = template.render(names=names, facts=facts, sections=_sections(runs), version=VERSION)
+    brightest = {
+        name: rows for name, item in zip(names, runs, strict=True) if (rows := item.brightest_points())
+    }
+    page = template.render(
+        names=names, facts=facts, points=brightest, sections=_sections(runs), version=VERSION
+    )
     with staged() as stage:
         stage(output).write_text(page, encoding="utf-8")
     log.info("wrote %s", output)
