@@ -6,6 +6,7 @@ import numpy as np
 from scipy import fft
 
 from pfb_airi.core import Array, Geometry, Visibilities
+from pfb_airi.errors import InputError
 from pfb_airi.operators.gridder import Gridder
 from pfb_airi.simulation import skies
 from pfb_airi.simulation.line import OPTICAL_DEPTH, Line, draw_line
@@ -35,7 +36,7 @@ class LifelikeSky:
         return replace(self.geometry, width=side, height=side, cell=self.geometry.cell / FINE)
 
     def fluxes(self, frequency: float) -> Array:
-        """Those of the compact sources."""
+        """The flux of each compact source, in Jy."""
         sources = self.sources
         flux = sources.flux * curved_power_law(
             frequency / self.reference_frequency, sources.alpha, sources.curvature
@@ -43,7 +44,7 @@ class LifelikeSky:
         return flux * np.exp(-sources.optical_depth * self.line.profile(frequency)) if self.line else flux
 
     def extended(self, frequency: float) -> Array:
-        """Everything else, on the fine pixels."""
+        """The extended emission and the line, in Jy in each fine pixel."""
         image = self.emission * curved_power_law(
             frequency / self.reference_frequency, self.alpha, self.curvature
         )
@@ -104,7 +105,10 @@ def lifelike_sky(
     # The faintest sources are about twice the image's noise, which is six times the floor.
     sources = draw_sources(source_rng, population, binned, 12 * floor, 1.0, float(np.clip(fringe, 2, 8)))
     sources = replace(sources, flux=sources.flux * peak)
-    visible = (np.hypot(*sources.cosines(geometry)) < 1) & (sources.flux > 0)
+    risen = np.hypot(*sources.cosines(geometry)) < 1
+    if not risen[population.count :].all():
+        raise InputError("sources outside the image would be below the horizon: lower --outside-distance")
+    visible = risen & (sources.flux > 0)
     # Old plasma has both the steepest and the most curved spectra.
     curvature = -0.3 * (alpha - 0.6).clip(0)
     return LifelikeSky(geometry, frequency, sources[visible], emission * peak / FINE**2, alpha, curvature)

@@ -20,7 +20,7 @@ def curved_power_law(ratio: Array | float, alpha: Array, curvature: Array) -> Ar
 def gaussian_transform(
     major: Array | float, minor: Array | float, angle: Array | float, along_x: Array, along_y: Array
 ) -> Array:
-    """That of a Gaussian of unit flux, at frequencies in cycles per pixel. East is towards lower x."""
+    """The Fourier transform of a Gaussian of unit flux, at frequencies in cycles per pixel."""
     sin, cos = np.sin(angle), np.cos(angle)
     spread = (major * (along_y * cos - along_x * sin)) ** 2 + (minor * (along_x * cos + along_y * sin)) ** 2
     return np.exp(-2 * (np.pi / FWHM) ** 2 * spread)
