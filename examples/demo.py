@@ -4,18 +4,19 @@ import logging
 import sys
 from pathlib import Path
 
+import numpy as np
+
 import pfb_airi
-from pfb_airi.io.fits import read_cube
-from pfb_airi.products.plots import Stretch, comparison
-from pfb_airi.simulation.scores import scores
+from pfb_airi.io.fits import Plane, read_cube
+from pfb_airi.products.beams import restore
+from pfb_airi.products.plots import ColourScale, comparison
 
 
 def main(folder: Path) -> None:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("pfb_airi").setLevel(logging.INFO)
     sky = pfb_airi.simulate(ms=folder / "sky.ms", size=256, seed=12)
-    truth = read_cube(folder / "sky-truth.fits")[0]
-    stretch, models = Stretch(0, truth.max(), truth.max() / 3000), {}
+    images = {}
     for name in ("uSARA", "AIRI"):
         algorithm = name.lower()
         pfb_airi.image(
@@ -25,17 +26,18 @@ def main(folder: Path) -> None:
             size=sky["size"],
             scale=sky["scale"],
         )
-        model = read_cube(folder / f"{algorithm}-model.fits")[0]
-        models["{}: SNR {snr:.1f}, logSNR {log_snr:.1f} dB".format(name, **scores(truth, model))] = (
-            model,
-            stretch,
+        images[name] = Plane.open(folder / f"{algorithm}-image.fits")
+    # Sources lie between pixels, so the sky can be compared with an image only at a beam.
+    truth = restore(read_cube(folder / "sky-truth.fits")[0], images["AIRI"].beam, images["AIRI"].cell)
+    scale, dirty = ColourScale(0, truth.max(), truth.max() / 1000), read_cube(folder / "airi-dirty.fits")[0]
+    panels = {"Dirty": (dirty, ColourScale(dirty.min(), dirty.max(), dirty.max() / 30))}
+    for name, plane in images.items():
+        image = plane.read()
+        panels[f"{name}: rms error {1e6 * np.sqrt(np.mean((image - truth) ** 2)):.0f} µJy/beam"] = (
+            image,
+            scale,
         )
-    dirty = read_cube(folder / "airi-dirty.fits")[0]
-    panels = {
-        "Dirty": (dirty, Stretch(dirty.min(), dirty.max(), dirty.max() / 30)),
-        **models,
-        "True": (truth, stretch),
-    }
+    panels["True"] = truth, scale
     comparison(panels, 4).savefig(folder / "demo.png")
     print(f"wrote {folder / 'demo.png'}")
 
