@@ -11,7 +11,7 @@ from pfb_airi.io.stores import GridStore
 from pfb_airi.operators.spectrum import SpectralBasis
 from pfb_airi.products.fitted_model import FittedModel
 from pfb_airi.runs import results
-from pfb_airi.runs.deconvolution import Solution
+from pfb_airi.runs.solution import Solution
 from pfb_airi.sky import Components
 
 REFERENCE = 1.2e9
@@ -66,7 +66,7 @@ class HandSky:
         ]
         frequency = np.linspace(min(edges), max(edges), 20)
         basis = SpectralBasis.orthonormal(frequency, np.linspace(1, 2, 20), terms)
-        basis = SpectralBasis(basis.reference, basis.spread, basis.coefficients * 0.5 ** np.arange(terms))
+        basis = basis.scaled(0.5 ** np.arange(terms))
         if terms == 1:
             frequency = np.array([store.bands[bands[0]].frequency])
         fit = np.linalg.pinv(basis.at(frequency))

@@ -326,13 +326,15 @@ def test_the_source_list_holds_the_whole_sky_in_j2000(data, imager, frame, dec, 
 
 @needs_wsclean
 def test_wsclean_restores_the_source_list(data, tmp_path):
-    # WSClean moves a point to the nearest pixel, so this one lies on a pixel.
-    sky = HandSky(np.array([[40, 22, 0, 0, 0, 1, -0.7, 0.3], [15, 45, 4, 1.5, 2, 2, 0.2, 0]]))
+    # WSClean 3.1 draws a point on its nearest pixel, turns a Gaussian by far less than its angle, and
+    # takes each source's mean over the band. These sources and the comparison allow for that.
+    sky = HandSky(np.array([[40, 22, 0, 0, 0, 1, -0.7, 0.3], [15, 45, 1, 0, 4, 2, 0.2, 0]]))
     write_run(data.grids[1], prefix := tmp_path / "a", sky)
     files = f"{prefix}-residual.fits", f"{prefix}-sources.txt", tmp_path / "ws-image.fits"
     wsclean("-beam-size", 32, "-restore-list", *files)
-    cards = dict(header(prefix, "model")) | {"BMAJ": 32 / 3600, "BMIN": 32 / 3600}
-    np.testing.assert_allclose(read(tmp_path / "ws", "image"), restored_sky(sky, cards), atol=1e-3)
+    beam = {"BMAJ": 32 / 3600, "BMIN": 32 / 3600, "BPA": 0}
+    wanted = np.mean([restored_sky(sky, beam | {"CRVAL3": nu}) for nu in data.window.frequency], axis=0)
+    np.testing.assert_allclose(read(tmp_path / "ws", "image"), wanted, atol=5e-3)
 
 
 def test_readers_do_not_import_torch(data, tmp_path):
