@@ -29,6 +29,7 @@ from astropy.table import Table
 from lifelike_problems import PROBLEMS, Made, make
 
 import pfb_airi
+from pfb_airi.errors import DivergenceError
 from pfb_airi.io.fits import Plane
 from pfb_airi.io.names import MFS, after, image_path
 from pfb_airi.options.declare import flag
@@ -193,9 +194,16 @@ def main() -> None:
     print_heading(["", "Problem", *map(str.title, ERRORS), "Flux", "Points", "Iterations", "Seconds"])
     results = []
     for name in arguments.only:
-        results.append(run_problem(name, arguments))
-        print_result(name, PROBLEMS[name].label, results[-1])
-    print_summary(results)
+        try:
+            results.append(run_problem(name, arguments))
+        except (DivergenceError, subprocess.CalledProcessError) as error:
+            print_row([name, f"failed: {error}"])
+        else:
+            print_result(name, PROBLEMS[name].label, results[-1])
+    if results:
+        print_summary(results)
+    if failed := len(arguments.only) - len(results):
+        raise SystemExit(f"Problems that failed, and are left out of the summary: {failed}")
 
 
 if __name__ == "__main__":
