@@ -101,7 +101,7 @@ def test_the_table_of_points(data, tmp_path):
     np.testing.assert_allclose(spectrum, HandSky(points).flux(frequency * np.exp(0.1)), rtol=1e-10)
     variances, axes = np.linalg.eigh([[1.1, 0.4], [0.4, 0.6]])
     widths = np.sqrt(8 * np.log(2) * variances) * CELL / ARCSEC
-    shape = [*widths, np.degrees(np.arctan2(-axes[0, 1], axes[1, 1])) % 180]
+    shape = [*widths, np.degrees(np.arctan(-axes[0, 1] / axes[1, 1]))]
     np.testing.assert_allclose(list(table["minor", "major", "angle"][1]), shape, rtol=1e-5)
     # The errors are compared with the scatter of fluxes that are drawn with the fit's own errors.
     model = SKY.fitted(GridStore.open(data.grids[3]), range(3), 3, 1e-4, 0.36)

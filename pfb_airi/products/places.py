@@ -41,4 +41,6 @@ def shapes(covariance: Array, geometry: Geometry, frame: str) -> Array:
     major, minor = FWHM * geometry.cell * np.sqrt(np.clip([mean + excess, mean - excess], 0, None))
     east, north, _ = rephase.in_frame(geometry.centre, frame).axes() @ _axes(geometry, frame)[1]
     angle = np.arctan2(-2 * xy, yy - xx) / 2 + math.atan2(east, north)
-    return np.stack([major, minor, np.where(excess > 0, angle % math.pi, 0)], axis=1)
+    return np.stack(
+        [major, minor, np.where(excess > 0, (angle + math.pi / 2) % math.pi - math.pi / 2, 0)], axis=1
+    )
