@@ -27,6 +27,7 @@ from pfb_airi.data.measurement import Measurement, Prediction
 from pfb_airi.io import stores
 from pfb_airi.operators.convolution import whole_convolution
 from pfb_airi.operators.gridder import Gridder
+from pfb_airi.operators.norm import largest_eigenvalue
 from pfb_airi.operators.spectrum import SpectralBasis
 from pfb_airi.products.beams import fit_beam
 from pfb_airi.sky import Components
@@ -103,6 +104,14 @@ def test_norm_and_noise_level_match_the_dense_operator(imager, weight):
     band = imager.gridded["bands"][0]
     assert band["operator_norm"] == pytest.approx(norm, rel=0.12)
     assert band["noise_level"] == pytest.approx(np.sqrt(second / 2) / norm, rel=0.12)
+
+
+@pytest.mark.parametrize("tolerance", [3e-3, 1e-5])
+@pytest.mark.parametrize("power", [8, 10**5], ids=["crowded", "rank one"])
+def test_the_largest_eigenvalue_is_found_from_below(tolerance, power):
+    values = np.linspace(0, 1, 400, dtype=np.float32).reshape(20, 20) ** power
+    found = largest_eigenvalue(lambda image: values * image, values.shape, 100, tolerance)
+    assert 1 - 3 * tolerance < found < 1 + 1e-5
 
 
 @pytest.mark.parametrize("options", [{"weight": "natural"}, {"weight": "uniform"}, {"taper": "60arcsec"}])

@@ -1,49 +1,50 @@
-"""The spectral norm of a Hessian, at a cost that does not grow with the image.
+"""L, the largest eigenvalue of the Hessian H, at a cost that does not grow with the image.
 
-The top eigenvector of H is a fringe on the place in the uv plane where the weights are densest, so
-only the samples near such places matter. Moving a clump of samples across the plane only multiplies
-its eigenvectors by a fringe. The clumps are therefore packed together at short baselines, where a
-small image of the same field of view measures them all at once, w-term included.
+The image that H amplifies most is a fringe at the place in the uv plane where the weights are densest.
+So only the clumps of samples at such places matter. Moving a clump across the uv plane leaves its
+eigenvalues as they are. The clumps are therefore moved to short baselines, side by side, where an image
+of the same field with few pixels can hold them all. L is found on that image, with the w-term.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+from scipy.sparse.linalg import LinearOperator, eigsh
 
 from pfb_airi.core import LIGHT_SPEED, Array, Visibilities
 from pfb_airi.operators.gridder import Gridder, w_turns
 from pfb_airi.operators.weighting import Weighting
 
-REACH = 4  # of a clump, in cells of the weighting grid
-SPACING = 11  # of the packed clumps, in fringes across the image
+REACH = 4  # half the width of a clump, in cells of the weighting grid
+SPACING = 11  # between the moved clumps, in fringes across the image
+# The places that clumps are moved to, in units of `SPACING`. The middle is kept for the shortest baselines.
 SLOTS = [(u, v) for v in range(4) for u in range(-3, 4) if (v > 0 or u > 1) and max(abs(u), v) > 1]
-SIZE = 96  # of the small image
-MOST_SAMPLES = 2**17  # beyond this, a random subset stands for the clumps
+SIZE = 96  # pixels on a side of the small image
+MOST_SAMPLES = 2**17  # if the clumps hold more, a subset is used
 MERGING = 4  # samples within 1 / MERGING of a fringe across the image count as one
+LANCZOS_VECTORS = 8  # images that are kept between restarts
 
 
 def largest_eigenvalue(
-    hessian: Callable[[Array], Array], shape: tuple[int, int], steps: int, tolerance: float
+    hessian: Callable[[Array], Array], shape: tuple[int, int], restarts: int, tolerance: float
 ) -> float:
-    """By Lanczos iterations, which approach it from below."""
-    start: Array = np.random.default_rng(0).standard_normal(shape, np.float32)
-    vector, previous = start / np.linalg.norm(start), np.zeros_like(start)
-    matrix, estimate, coupling = np.zeros((steps + 1, steps + 1)), 0.0, 0.0
-    for step in range(steps):
-        product = hessian(vector)
-        matrix[step, step] = diagonal = float(np.sum(vector * product, dtype=float))
-        product = product - diagonal * vector - coupling * previous
-        matrix[step + 1, step] = coupling = float(np.sqrt(np.sum(product**2, dtype=float)))
-        last, estimate = estimate, float(np.linalg.eigvalsh(matrix[: step + 1, : step + 1])[-1])
-        if (step > 6 and estimate - last < tolerance * estimate) or coupling < 1e-6 * estimate:
-            break
-        vector, previous = product / coupling, vector
-    return estimate
+    """By Lanczos iterations, which approach it from below, to a relative error of about `tolerance`."""
+    start = np.random.default_rng(0).standard_normal(math.prod(shape), np.float32)
+    operator = LinearOperator(
+        (len(start),) * 2, lambda flat: hessian(flat.reshape(shape)).ravel(), dtype=np.float32
+    )
+    # ARPACK's tolerance is on the eigenvector's residual, whose square sets the eigenvalue's error.
+    settings = {"v0": start, "ncv": LANCZOS_VECTORS, "maxiter": restarts, "tol": math.sqrt(tolerance / 3)}
+    return float(eigsh(operator, 1, which="LA", return_eigenvectors=False, **settings)[0])
 
 
 def _merged(samples: Array, fringes: Array) -> Array:
-    """Rows of u, v, w and weight, with neighbours joined at their centroid. `fringes` is per wavelength."""
+    """Rows of u, v, w and weight, with neighbours joined at their centroid.
+
+    `fringes` turns each of u, v and w into fringes across the image.
+    """
     bins = np.rint(samples[:, :3] * fringes * MERGING)
     order = np.lexsort(bins.T)
     starts = np.flatnonzero(np.diff(bins[order], axis=0, prepend=np.nan).any(axis=1))
@@ -53,14 +54,14 @@ def _merged(samples: Array, fringes: Array) -> Array:
 
 
 class NormMeter:
-    """Finds the clumps in the summed weights of each cell, then gathers their samples as they go by."""
+    """Finds the clumps from `density`, the summed weight of each cell. `add` then collects their samples."""
 
     def __init__(self, weighting: Weighting, density: Array) -> None:
         self.weighting, self.parts = weighting, list[Array]()
         rows, columns = weighting.cells
         plane = density.reshape(-1, columns)
         pairs = plane[:-1] + plane[1:]
-        # A clump can straddle cells, so they are ranked two by two.
+        # A clump can lie across the edges of cells, so squares of 2 x 2 cells are ranked.
         score = (pairs + np.roll(pairs, -1, 1)).ravel()
         stride = max(1, len(score) // 2**16)
         top = np.flatnonzero(
@@ -94,7 +95,7 @@ class NormMeter:
         found = np.concatenate(self.parts)
         found = found[found[:, 3] > 0]
         if len(found) > MOST_SAMPLES:
-            # Systematic sampling in proportion to weight keeps the heavy samples and the clumps' sums.
+            # Taking a sample at equal steps of the summed weight preserves each clump's total weight.
             total = np.cumsum(found[:, 3], dtype=float)
             share = total[-1] / MOST_SAMPLES
             copies = np.diff(np.floor(total / share + 0.5), prepend=0)
@@ -115,7 +116,7 @@ class NormMeter:
             clump[:, :2] += np.array(slot) * SPACING / extent - centre * per_cell
             packed.append(clump)
         samples = np.concatenate(packed)
-        # Stretching the shorter side to a square keeps the eigenvalues, but for the w-term's detail.
+        # The field is stretched to a square. That changes the eigenvalues only through the w-term.
         samples[:, :2] *= extent / extent.max()
         small = replace(geometry, width=SIZE, height=SIZE, cell=float(extent.max()) / SIZE)
         scale = samples[:, 3].max()
