@@ -1,8 +1,10 @@
 """`train`."""
 
+import copy
 import json
 import os
 import signal
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,12 +12,26 @@ import torch
 from astropy.io import fits
 
 import pfb_airi
-from pfb_airi.errors import InterruptError
-from pfb_airi.priors.shelf import load_denoiser, read_metadata
+from pfb_airi.algorithms import AIRI
+from pfb_airi.errors import InputError, InterruptError
+from pfb_airi.priors import frame
+from pfb_airi.priors.constraints import Positive
+from pfb_airi.priors.dncnn import DnCNN
+from pfb_airi.priors.planes import FixedDenoiser
+from pfb_airi.priors.shelf import load_denoiser, read_metadata, save_denoiser
+from pfb_airi.priors.shrinkage import Shrinkage
 from pfb_airi.simulation.skies import procedural_sky
+from pfb_airi.sky import Components, Sky
+from pfb_airi.solver.forward_backward import Method, Solver
+from pfb_airi.solver.noise_model import NoiseModel
+from pfb_airi.solver.state import State
+from pfb_airi.solver.stopping import Stopping
 from pfb_airi.training import problems
-from pfb_airi.training.loop import Trainer
+from pfb_airi.training.images import procedural
+from pfb_airi.training.loop import Recipe, Trainer
 from pfb_airi.training.loss import jacobian_norms
+from pfb_airi.training.pool import Pool
+from pfb_airi.training.validation import _PeriodicTerm
 
 DNCNN = {
     "architecture": "dncnn",
@@ -50,7 +66,8 @@ def test_a_dncnn_learns_from_a_folder_and_the_penalty_restrains_it(tmp_path):
         for weight in (0, 1)
     )
     assert free["denoising_error"] < 0.65 and held["largest_jacobian_norm"] < free["largest_jacobian_norm"]
-    assert json.loads((tmp_path / "net1.json").read_text())["validation"]["solver"]["iterations"] > 0
+    solved = json.loads((tmp_path / "net1.json").read_text())["validation"]["solver"]
+    assert solved["status"] != "diverged" and solved["snr"] > 1  # an empty model scores 0 dB
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -84,3 +101,71 @@ def test_compact_training_learns_and_resumes(tmp_path, monkeypatch, caplog):
     )
     assert load_denoiser(tmp_path / "net.safetensors").width == 8
     assert json.loads(read_metadata(tmp_path / "net.safetensors")["training"])["seed"] == 3
+
+
+def test_training_advances_its_problems_by_the_solvers_own_round():
+    rng = np.random.default_rng(0)
+    pool = Pool(rng, 64, procedural, [problems.random_sampling(rng)], 1e3, False, torch.device("cpu"))
+    batch = {name: value[None] for name, value in pool._fresh().items()}
+    batch["x"], batch["x_before"] = batch["sky"] / 2, batch["sky"] / 3
+    generator, shapes = (
+        torch.Generator().manual_seed(0),
+        [(1, frame.CHANNELS, 32 >> j, 32 >> j) for j in range(4)],
+    )
+    shrinkage = Shrinkage.from_logits(
+        [torch.randn(shape, generator=generator) - 3 for shape in [*shapes, (1, 8, 32, 32)]], 1.0
+    )
+    denoiser = FixedDenoiser(
+        lambda planes: Positive().shrink(shrinkage.filtered(planes[None]), shrinkage.threshold)[0]
+    )
+    prior = SimpleNamespace(adapting=True, denoiser=lambda *_: denoiser)
+    data, sky = (
+        _PeriodicTerm(batch["dirty"][0], batch["signal"][0], 1.0),
+        Sky(batch["x"][0], Components.none()),
+    )
+    # So late in a run, the momentum has reached its limit.
+    state = State(
+        sky,
+        batch["x_before"][0],
+        sky,
+        data.residual(sky),
+        NoiseModel(),
+        Stopping(0, 10**4),
+        1.0,
+        iteration=1000,
+        checked_at=1000,
+    )
+    schedule = AIRI.schedule.for_norm(pool.samplings[0].operator_norm)
+    Solver(data, Method(schedule, prior, [Positive()]), state).step()
+    pool._advance(batch, shrinkage, batch["dirty"], torch.ones(1, 1, 1, 1))
+    assert (state.sky.planes - sky.planes).abs().max() > 1
+    torch.testing.assert_close(batch["x"][0], state.sky.planes, atol=1e-3, rtol=1e-4)
+
+
+def test_a_resumed_trainer_goes_on_with_its_learning_rate_and_its_mean():
+    def trainer(done):
+        return Trainer(
+            DnCNN(2, 2), Recipe(0.01, 100, 1e-2, 0, 0, False), procedural, torch.device("cpu"), done
+        )
+
+    torch.manual_seed(0)
+    whole, resumed = trainer(0), trainer(60)
+    for _ in range(60):
+        whole.step()
+    resumed.restore(copy.deepcopy({name: value.detach() for name, value in whole.state().items()}))
+    assert resumed.optimiser.param_groups[0]["lr"] == pytest.approx(4e-3)
+    resumed.rng, resumed.generator = (
+        copy.deepcopy(whole.rng),
+        torch.Generator().set_state(whole.generator.get_state()),
+    )
+    for run in (whole, resumed):
+        run.step()
+    torch.testing.assert_close(resumed.state(), whole.state())
+    assert not torch.equal(whole.state()["layers.0.weight/mean"], whole.state()["layers.0.weight/weight"])
+
+
+@pytest.mark.parametrize("shape", [{"width": 8}, {"depth": 5}, {"architecture": "compact"}])
+def test_a_shape_that_the_initial_network_lacks_is_refused(tmp_path, shape):
+    save_denoiser(initial := tmp_path / "first.safetensors", DnCNN(4, 3), 0.01, {})
+    with pytest.raises(InputError, match=f"--{next(iter(shape))} .* first.safetensors"):
+        pfb_airi.train(output=tmp_path / "net.safetensors", initial=initial, steps=1, **shape)

@@ -1,6 +1,5 @@
 """The training loop: Adam, a running mean of the weights, and a state that a checkpoint can hold."""
 
-import copy
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -8,6 +7,8 @@ from itertools import pairwise
 import numpy as np
 import torch
 from torch import Tensor
+from torch.optim.lr_scheduler import LambdaLR
+from torch.optim.swa_utils import AveragedModel
 
 from pfb_airi.errors import DivergenceError
 from pfb_airi.operators.devices import has_bfloat16
@@ -17,12 +18,15 @@ from pfb_airi.training.loss import jacobian_norms
 from pfb_airi.training.pool import Pool
 from pfb_airi.training.problems import SIZES, SkyMaker, random_sampling, white_sampling
 
+# How often a step takes its problems from each of `SIZES`.
 SIZE_SHARES, FINE_TUNING_SHARES = (0.33, 0.42, 0.25), (0.2, 0.4, 0.4)
-SAMPLINGS = 1000
-NORM_GROUPS = 3  # of samplings, each with pools of its own
-FIRST_GUIDANCE, LAST_GUIDANCE = 0.15, 0.04
-WARM_UP = 100
-PLAIN_BATCH, PLAIN_SIZE = 8, 48
+SAMPLINGS = 1000  # the most simulated observations that problems are drawn from
+NORM_GROUPS = 3  # observations are grouped by L, since that sets the length of a round
+# The weight of `variance_gradients` falls from the first value to the last as training goes on.
+FIRST_VARIANCE_WEIGHT, LAST_VARIANCE_WEIGHT = 0.15, 0.04
+WARM_UP = 100  # steps over which the learning rate rises
+AVERAGING = 30  # the saved weights are a running mean over about the last 1 / AVERAGING of the steps
+WHITE_NOISE_BATCH, WHITE_NOISE_SIZE = 8, 48  # the number and side of the images that a DnCNN learns from
 JACOBIAN_MARGIN = 0.05  # the penalty starts this far under 1, so that the norm ends up under it
 
 
@@ -34,6 +38,14 @@ class Recipe:
     jacobian_weight: float
     seed: int
     fine_tuning: bool
+
+    def rate_factor(self, step: int) -> float:
+        """The learning rate rises quickly to its largest value, and then falls steadily to zero."""
+        return min(1, (step + 1) / min(WARM_UP, self.steps / 5)) * (1 - step / self.steps)
+
+
+def _mean_of_recent_steps(mean: Tensor, weight: Tensor, count: Tensor | int) -> Tensor:
+    return mean.lerp(weight, min(1, AVERAGING / (int(count) + 1)))
 
 
 class Trainer:
@@ -47,12 +59,14 @@ class Trainer:
             device,
             done,
         )
-        self.average = copy.deepcopy(network).requires_grad_(False)
+        self.average = AveragedModel(network, avg_fn=_mean_of_recent_steps).requires_grad_(False)
+        self.average.n_averaged.fill_(done)
         decay = 0.1 if isinstance(network, CompactNetwork) else 0.01
         self.optimiser = torch.optim.AdamW(
-            network.parameters(), betas=(0.9, 0.99), weight_decay=decay, foreach=True
+            network.parameters(), recipe.learning_rate, (0.9, 0.99), weight_decay=decay, foreach=True
         )
-        # A resumed run draws new problems, rather than those it has seen.
+        self.scheduler = LambdaLR(self.optimiser, lambda step: recipe.rate_factor(done + step))
+        # The seed includes the step, so that a resumed run does not repeat the problems that it has seen.
         self.rng = np.random.default_rng([recipe.seed, done])
         self.generator = torch.Generator().manual_seed(int(self.rng.integers(2**31)))
         self.pools: list[list[Pool]] = []
@@ -81,21 +95,22 @@ class Trainer:
 
     def _in_solver(self, network: CompactNetwork) -> tuple[float, Tensor]:
         share = 1 if self.recipe.fine_tuning else self.done / self.recipe.steps
-        guidance = FIRST_GUIDANCE + share * (LAST_GUIDANCE - FIRST_GUIDANCE)
+        variance_weight = FIRST_VARIANCE_WEIGHT + share * (LAST_VARIANCE_WEIGHT - FIRST_VARIANCE_WEIGHT)
         shares = FINE_TUNING_SHARES if self.recipe.fine_tuning else SIZE_SHARES
         pool = self.pools[self.rng.choice(len(SIZES), p=shares)][self.rng.integers(NORM_GROUPS)]
-        loss, seen = pool.step(network, has_bfloat16(self.device), guidance)
+        loss, seen = pool.step(network, has_bfloat16(self.device), variance_weight)
         return loss, seen * self.recipe.noise_level
 
     def _on_white_noise(self) -> tuple[float, Tensor]:
         """The published loss: the l1 error of denoising images of peak 1 at most."""
-        sigma = self.recipe.noise_level
+        level = self.recipe.noise_level
         skies = [
-            self.skies(self.rng, PLAIN_SIZE, sigma ** -self.rng.uniform(0.3, 1)) for _ in range(PLAIN_BATCH)
+            self.skies(self.rng, WHITE_NOISE_SIZE, level ** -self.rng.uniform(0.3, 1))
+            for _ in range(WHITE_NOISE_BATCH)
         ]
-        truth = torch.from_numpy(np.stack(skies)[:, None] * np.float32(sigma))
-        noisy = (truth + sigma * torch.randn(truth.shape, generator=self.generator)).to(self.device)
-        loss = (self.network.denoise(noisy, sigma) - truth.to(self.device)).abs().mean() / sigma
+        truth = torch.from_numpy(np.stack(skies)[:, None] * np.float32(level))
+        noisy = (truth + level * torch.randn(truth.shape, generator=self.generator)).to(self.device)
+        loss = (self.network.denoise(noisy, level) - truth.to(self.device)).abs().mean() / level
         loss.backward()
         return float(loss.detach()), noisy
 
@@ -110,18 +125,11 @@ class Trainer:
             (recipe.jacobian_weight * norms.square().clamp(min=1 - JACOBIAN_MARGIN).mean()).backward()
         if not torch.isfinite(torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=True)):
             raise DivergenceError(f"training diverged at step {self.done}: lower --learning-rate")
-        rate = (
-            recipe.learning_rate
-            * min(1, (self.done + 1) / min(WARM_UP, recipe.steps / 5))
-            * (1 - self.done / recipe.steps)
-        )
-        self.optimiser.param_groups[0]["lr"] = rate
         self.optimiser.step()
         self.optimiser.zero_grad()
+        self.scheduler.step()
+        self.average.update_parameters(network)
         self.done += 1
-        with torch.no_grad():
-            for mean, weight in zip(self.average.parameters(), network.parameters(), strict=True):
-                mean.lerp_(weight, min(1, 30 / self.done))
         return loss
 
     def state(self) -> dict[str, Tensor]:

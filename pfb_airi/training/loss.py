@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pfb_airi.priors import frame
 
-USEFUL_LOGITS = -15.0, 4.0
+USEFUL_LOGITS = -15.0, 4.0  # beyond these, a gain is as good as 0 or 1
 
 
 def _mean(images: Tensor) -> Tensor:
@@ -29,12 +29,16 @@ def _local_loss(error: Tensor, truth: Tensor) -> Tensor:
 def image_loss(image: Tensor, truth: Tensor, level: Tensor, dirty_error: Tensor) -> Tensor:
     """The loss of each image of a batch, [B, 1, 1, 1]; images are in units of the final noise level.
 
-    Terms are logarithms, so a decibel counts alike in every problem: the linear error (bright
-    structure), the same window by window, the error after a logarithmic stretch (faint structure), the
-    error that the data can see, over their noise (the bias of compact sources), and errors of block
-    averages (the flux of faint sources and haloes, and no pedestal).
+    Each term is the logarithm of an error, so that a gain of 1 dB counts alike in every problem. In order:
+
+    - the error of the pixels, which bright structure dominates;
+    - the same in small windows, so that each source counts;
+    - the error of the logarithm of the image, for faint structure;
+    - the error convolved with the PSF, over the image's rms noise, for the bias of compact sources;
+    - the errors of two smoothed images, for the flux of haloes and against a pedestal.
     """
-    # Decibels beyond 30 come from guessing this generator's habits, and would reward gambling on them.
+    # Errors under 3% earn nothing more. A network could reach those only by learning the peculiarities
+    # of the simulated skies, which real ones do not share.
     loss = _log_power(image - truth, 0.1 * level + 0.03 * _mean(truth.square()).sqrt())
     loss = loss + 2 * _local_loss((image - truth) / level, truth / level)
     loss = loss + 1.5 * _log_power(torch.log1p(image / level) - torch.log1p(truth / level), 0.03)
@@ -53,10 +57,10 @@ def _aperture(image: Tensor, side: int) -> Tensor:
 
 
 def _photometry_loss(image: Tensor, truth: Tensor) -> Tensor:
-    """The relative error in faint compact sources' fluxes; images are in units of the noise in one.
+    """The relative error in faint compact sources' fluxes; images are in units of a flux's error.
 
-    The image's best guess at such a source is too faint, since most like it are noise on a fainter one.
-    Astronomers read its flux, so this weighs the sources that are really there.
+    A least-squares estimate of such a source is too faint, because most peaks of that height are noise
+    on a fainter source (Eddington bias). This term asks for the right flux where a source really is.
     """
     flux = _aperture(truth, 7)
     compact = flux > 0.75 * _aperture(truth, 15)
@@ -66,10 +70,10 @@ def _photometry_loss(image: Tensor, truth: Tensor) -> Tensor:
 
 
 def refinement_loss(image: Tensor, truth: Tensor, point_noise: Tensor) -> Tensor:
-    """What fine-tuning adds to `image_loss`. All is in noise levels; `point_noise` is that of a flux.
+    """What fine-tuning adds to `image_loss`. Images and `point_noise`, a flux's error, are in noise levels.
 
-    The terms are for the fluxes of faint sources, for haze of a twentieth of the noise level, and for
-    the last decibels of bright point sources.
+    The terms are for the fluxes of faint sources, for false emission at a twentieth of the noise level,
+    and for the small errors of bright point sources that `image_loss` ignores.
     """
     loss = 10 * _photometry_loss(image / point_noise, truth / point_noise)
     loss = loss + 3 * _log_power(torch.log1p(20 * image) - torch.log1p(20 * truth), 0.1)
@@ -77,9 +81,11 @@ def refinement_loss(image: Tensor, truth: Tensor, point_noise: Tensor) -> Tensor
 
 
 def variance_gradients(logits: list[Tensor], truth: Tensor) -> Iterator[Tensor]:
-    """Gradients towards Wiener gains, whose odds are the inverse variance of the true coefficient.
+    """Gradients that move each gain towards that of a Wiener filter for the true sky.
 
-    They are those of a Student likelihood. Dense and quiet, they steady the training.
+    For such a filter, exp(logit) is the inverse variance of the true coefficient. These are the gradients
+    of that coefficient's likelihood under Student's t distribution. Every logit gets one, and they vary
+    little between steps, so they steady the training.
     """
     for part in logits:
         coefficients = frame.analyse(truth)
@@ -89,7 +95,7 @@ def variance_gradients(logits: list[Tensor], truth: Tensor) -> Iterator[Tensor]:
 
 
 def saturation_gradient(logits: Tensor) -> Tensor:
-    """Back towards the range where logits matter. Outside it nothing else holds them, and they run away."""
+    """Moves logits back into `USEFUL_LOGITS`. Outside it the loss is flat, so they would grow for ever."""
     return (logits - logits.clamp(*USEFUL_LOGITS)).clamp_(-3, 3)
 
 

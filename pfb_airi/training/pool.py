@@ -1,9 +1,10 @@
 """Training inside the solver, on a pool of problems that are part of the way to their solution.
 
-A step takes a few problems, lets the network choose their shrinkage, and advances them by one
-round. Back-propagating through that round alone would miss the slow modes, which hold most of the
-error. So each problem also carries its adjoint u = dloss/dx + J'u, which is advanced beside it and
-tends to the gradient at the fixed point.
+A training step takes a few problems, lets the network choose their shrinkage, and advances them by
+one round of the solver. What matters is the image x that the solver would converge to, but one round
+shows little of the poorly measured structure, which converges slowly and holds most of the error.
+So each problem also keeps u, the derivative of the converged image's loss with respect to x. It obeys
+u = dloss/dx + J'u, where J is the Jacobian of one iteration, and is iterated beside x.
 """
 
 from collections.abc import Sequence
@@ -23,11 +24,13 @@ from pfb_airi.training.loss import image_loss, refinement_loss, saturation_gradi
 from pfb_airi.training.problems import Sampling, SkyMaker, draw_problem
 
 SCHEDULE = AIRI.schedule
-BATCH_PIXELS = 2**16
-POOL_BATCHES = 12
-ADJOINT_LEAK = 0.007  # per iteration: a run is finite, so the slowest modes must not count in full
+BATCH_PIXELS = 2**16  # in all the problems of one step
+POOL_BATCHES = 12  # a pool holds this many batches
+# u loses this share in each iteration. A real run stops before its slowest structure has converged,
+# so that structure must not count in full.
+ADJOINT_LEAK = 0.007
 SATURATION = 0.5  # the weight of `saturation_gradient`
-Problem = dict[str, Tensor]
+Fields = dict[str, Tensor]  # of one problem or of a batch: see `draw_problem` and `Pool._fresh`
 
 
 def convolve(image: Tensor, spectrum: Tensor) -> Tensor:
@@ -37,9 +40,10 @@ def convolve(image: Tensor, spectrum: Tensor) -> Tensor:
 class Pool:
     """Problems of one size, with peaks of up to `dynamic_range` noise levels.
 
-    They advance as in the solver, whose momentum and rounds depend on the operator's norm; a network
-    that learnt with others is unstable there. A batch shares its rounds, so `samplings` should have
-    similar norms. A new network's gains are not capped, so that all of them learn.
+    They get the momentum and the length of round that the solver would give them, because a network
+    that was trained with other values is unstable in the solver. Both depend on L, and a batch has one
+    length of round, so `samplings` should have similar values of L. The network's gains are capped
+    only in fine-tuning, since a capped gain has no gradient to learn from.
     """
 
     def __init__(
@@ -55,12 +59,12 @@ class Pool:
         self.rng, self.size, self.skies, self.samplings = rng, size, skies, samplings
         self.dynamic_range, self.fine_tuning, self.device = dynamic_range, fine_tuning, device
         self.batch = max(1, BATCH_PIXELS // size**2)
-        self.problems: dict[int, Problem] = {}
+        self.problems: dict[int, Fields] = {}
         self.logits: dict[int, list[Tensor]] = {}
         self.typical_gradient = 0.0
         self.schedule = SCHEDULE.for_norm(float(np.median([item.operator_norm for item in samplings])))
 
-    def _fresh(self) -> Problem:
+    def _fresh(self) -> Fields:
         rng = self.rng
         # Most patches of a large image are far fainter than its peak, and some are empty.
         sky = self.skies(rng, self.size, self.dynamic_range ** rng.beta(1.7, 1.9)) * (rng.random() > 0.04)
@@ -68,11 +72,11 @@ class Pool:
         fields = draw_problem(rng, sky, sampling, self.dynamic_range)
         fields["momentum"] = np.full((1, 1, 1), SCHEDULE.for_norm(sampling.operator_norm).momentum)
         fields["conditioning"] = np.full((1, 1, 1), conditioning(sampling.operator_norm))
+        # A brighter source elsewhere in the large image makes the noise level start higher.
         elsewhere = 10 ** rng.uniform(0, 2) if rng.random() < 0.3 else 1
         fields["continuation"] = np.array(max(1, SCHEDULE.peak_share * fields["dirty"].max() * elsewhere))
-        fields["life"] = np.array(
-            3 + rng.exponential(7 if rng.random() < 0.9 else 25)
-        )  # rounds at the final noise level
+        # The problem is replaced after so many rounds at the final noise level.
+        fields["rounds_left"] = np.array(3 + rng.exponential(7 if rng.random() < 0.9 else 25))
         problem = {
             name: torch.tensor(value, dtype=torch.float32, device=self.device)
             for name, value in fields.items()
@@ -80,9 +84,9 @@ class Pool:
         return problem | dict.fromkeys(("x", "x_before", "u", "u_before"), torch.zeros_like(problem["sky"]))
 
     def _advance(
-        self, batch: Problem, shrinkage: Shrinkage, dirty: Tensor, level: Tensor
+        self, batch: Fields, shrinkage: Shrinkage, dirty: Tensor, level: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """One round of the images and of their adjoints. Returns the losses and the last denoiser input."""
+        """One round of x and of u. Returns the losses, and the new images after a gradient step."""
         x, x_before, u, u_before = (batch[name] for name in ("x", "x_before", "u", "u_before"))
         signal, momenta, positive = batch["signal"], [batch["momentum"]] * self.schedule.round, Positive()
         with torch.no_grad():
@@ -110,6 +114,7 @@ class Pool:
         return loss.detach(), convolve(x, 1 - signal).add_(dirty)
 
     def _damped(self, chosen: list[int], logits: list[Tensor]) -> list[Tensor]:
+        """Each problem's running mean of the logits, as the solver keeps it."""
         logits = [part.detach().clone() for part in logits]
         for row, index in enumerate(chosen):
             for part, old in zip(logits, self.logits.get(index, []), strict=False):
@@ -118,7 +123,7 @@ class Pool:
         return logits
 
     def _clipped(self, gradients: Sequence[Tensor]) -> tuple[list[Tensor], Tensor]:
-        """Gradients have long tails, so each problem's is clipped. Also says which are usable."""
+        """Limit each problem's gradient, since a few are huge. Also says which problems have one at all."""
         norm = (
             torch.stack([part.square().sum((1, 2, 3)) for part in gradients]).sum(0).sqrt().nan_to_num(0, 0)
         )
@@ -127,16 +132,19 @@ class Pool:
         scale = 1 / (norm.clamp(min=self.typical_gradient + 1e-12).view(-1, 1, 1, 1) * self.batch**0.5)
         return [part.nan_to_num_(0, 0, 0) * scale for part in gradients], norm > 0
 
-    def step(self, network: CompactNetwork, low_precision: bool, guidance: float) -> tuple[float, Tensor]:
-        """Advance a batch, and add its gradient to the network's; `guidance` weighs `variance_gradients`.
+    def step(
+        self, network: CompactNetwork, low_precision: bool, variance_weight: float
+    ) -> tuple[float, Tensor]:
+        """Advance a batch, and add its gradient to the network's.
 
-        Returns the loss, and what the network saw, in units of the noise level in use.
+        `variance_weight` multiplies `variance_gradients`. Returns the loss, and the network's input in
+        units of the current noise level.
         """
         chosen = self.rng.choice(self.batch * POOL_BATCHES, self.batch, replace=False).tolist()
         problems = [self.problems.pop(index, {}) or self._fresh() for index in chosen]
         batch = {name: torch.stack([problem[name] for problem in problems]) for name in problems[0]}
         level = batch["continuation"].view(-1, 1, 1, 1)
-        dirty = batch["dirty"] + (level - 1) * batch["clutter"]
+        dirty = batch["dirty"] + (level - 1) * batch["sidelobes"]
         step = (dirty - convolve(batch["x"], batch["signal"])) / level
         stepped = batch["x"] / level + step
         logits = network(
@@ -147,23 +155,28 @@ class Pool:
         loss, noisy = self._advance(batch, shrinkage, dirty, level)
 
         unclipped = shrinkage.filtered(noisy) - shrinkage.threshold
-        # A pixel just below zero still learns, or emission that was once missed would stay missed.
+        # Pixels just under the threshold get a gradient too. Otherwise the network could never learn
+        # to keep emission that it now removes.
         alive = torch.where(
             batch["x"] > 0, 1.0, 0.5 * torch.exp(unclipped.detach().clamp(max=0) / (0.3 * level))
         )
         gradients = torch.autograd.grad(unclipped, leaves, batch["u"] * alive / batch["conditioning"])
-        pulls, usable = self._clipped(gradients)
+        totals, usable = self._clipped(gradients)
         unit = (8 * BATCH_PIXELS) ** -0.5  # gives noise of unit variance in every logit a norm of about 1
-        for pull, extra in zip(pulls, variance_gradients(leaves[:-1], batch["sky"] / level), strict=False):
-            pull.add_(extra, alpha=guidance * unit)
-        for pull, part in zip(pulls, logits, strict=True):
-            pull.add_(saturation_gradient(part.detach()), alpha=SATURATION * unit)
-        torch.autograd.backward(logits, pulls)
+        for total, extra in zip(totals, variance_gradients(leaves[:-1], batch["sky"] / level), strict=False):
+            total.add_(extra, alpha=variance_weight * unit)
+        for total, part in zip(totals, logits, strict=True):
+            total.add_(saturation_gradient(part.detach()), alpha=SATURATION * unit)
+        torch.autograd.backward(logits, totals)
 
-        batch["life"] = batch["life"] - (batch["continuation"] == 1).float()
+        batch["rounds_left"] = batch["rounds_left"] - (batch["continuation"] == 1).float()
         batch["continuation"] = (batch["continuation"] * SCHEDULE.continuation_decay).clamp(min=1)
         for row, index in enumerate(chosen):
-            if batch["life"][row] > 0 and usable[row] and batch["x"][row].max() < 1e3 * self.dynamic_range:
+            if (
+                batch["rounds_left"][row] > 0
+                and usable[row]
+                and batch["x"][row].max() < 1e3 * self.dynamic_range
+            ):
                 self.problems[index] = {name: value[row].clone() for name, value in batch.items()}
             else:
                 self.logits.pop(index, None)

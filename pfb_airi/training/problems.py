@@ -20,7 +20,7 @@ SkyMaker = Callable[[np.random.Generator, int, float], Array]  # (generator, siz
 
 @dataclass(frozen=True)
 class Sampling:
-    """For each of `SIZES`, the half spectra of H / L and of the noise in a gradient step."""
+    """An observation: for each of `SIZES`, the spectra (u >= 0) of H / L and of a gradient step's noise."""
 
     signal: dict[int, Array]
     noise: dict[int, Array]
@@ -53,7 +53,7 @@ def random_sampling(rng: np.random.Generator) -> Sampling:
     shortest = log_uniform(rng, 0.01, 0.1) if rng.random() < 0.3 else log_uniform(rng, 0.001, 0.01)
     u, v = (uv[length > shortest * length.max()] / length.max() / log_uniform(rng, 2, 7)).T
 
-    # Weights and norms belong to the large image that the problem is a patch of.
+    # A problem is a patch of a larger image, and that image's uv cells set the weights and L.
     cells = int(log_uniform(rng, 256, 1500))
     column, row = (np.rint(axis * np.sign(v) * cells).astype(int) for axis in (u, v))
     _, cell, counts = np.unique(row * 2 * cells + column, return_inverse=True, return_counts=True)
@@ -65,14 +65,16 @@ def random_sampling(rng: np.random.Generator) -> Sampling:
         planes = {size: coverage.uv_density(u, v, weight, size) for size in SIZES}
         norm = max((counts * factor**power).max() * cells**2 / 2, *(plane.max() for plane in planes.values()))
         spectra.append({size: plane / norm for size, plane in planes.items()})
-    # Sparse samples fill only a part of the large image's cells, which overstates its norm.
+    # Sparse samples fill only a part of each uv cell, so the L above is too large. Part of that is undone.
     gain = min(plane[coverage.CELLS].max() ** -1 for plane in spectra) ** rng.uniform(0, 0.8)
     gain = min(gain, *(1 / plane.max() for plane in spectra[0].values()))
     signal, noise = (
         {size: (gain * plane[:, : size // 2 + 1]).astype(np.float32) for size, plane in planes.items()}
         for planes in spectra
     )
-    level = log_uniform(rng, 1, 5) if rng.random() < 0.15 else 1  # as raised for errors in the data
+    level = (
+        log_uniform(rng, 1, 5) if rng.random() < 0.15 else 1
+    )  # the solver raises it for errors in the data
     noise = {size: coverage.noise_with_errors(signal[size], noise[size], level**-2.0) for size in SIZES}
     response, thermal = (gain * planes[coverage.CELLS] for planes in spectra)
     return Sampling(signal, noise, conditions(response, thermal, level))
@@ -86,9 +88,10 @@ def _coloured_noise(rng: np.random.Generator, spectrum: Array) -> Array:
 def _point_between_pixels(
     rng: np.random.Generator, signal: Array, noise_rms: float, peak: float
 ) -> tuple[Array, Array]:
-    """An unresolved source: the nearest that a positive image comes to it, and its true visibilities.
+    """A point source between pixels: its best positive image, and its true visibilities.
 
-    The two differ. The difference is kept as small as the solver makes it, by raising the noise level.
+    No positive image fits those exactly. The solver would raise its noise level if the misfit stood far
+    above the noise, so the flux is limited to keep the misfit under that.
     """
     size = len(signal)
     place = rng.uniform(1, size - 2, 2)
@@ -102,7 +105,7 @@ def _point_between_pixels(
 
 
 def _calibration_errors(rng: np.random.Generator, visibilities: Array, clustered: bool) -> Array:
-    """Errors of rms 1 that follow the visibilities. Slow gains leave them `clustered` round sources."""
+    """An image of gain errors, with an rms of 1. Slowly varying gains leave them `clustered` at sources."""
     if clustered:
         offsets = fft.fftfreq(size := len(visibilities)) * size
         envelope = (1 + np.hypot(offsets, offsets[:, None]) / log_uniform(rng, 2, 100)) ** -2
@@ -116,7 +119,7 @@ def draw_problem(rng: np.random.Generator, sky: Array, sampling: Sampling, peak:
     """The fields of one problem.
 
     It may have calibration errors, and sources between pixels that are as bright as `peak`.
-    `clutter` stands for sidelobes that are yet to be subtracted.
+    `sidelobes` imitates those of sources that the solver has not yet subtracted, early in a run.
     """
     signal, noise = sampling.signal[len(sky)], sampling.noise[len(sky)]
     if rng.random() < len(sky) / max(SIZES) and sky.min() < 0.1:
@@ -136,7 +139,7 @@ def draw_problem(rng: np.random.Generator, sky: Array, sampling: Sampling, peak:
     return {
         "sky": sky[None],
         "dirty": dirty[None],
-        "clutter": _coloured_noise(rng, signal**2)[None] * rng.uniform(0, 0.6),
+        "sidelobes": _coloured_noise(rng, signal**2)[None] * rng.uniform(0, 0.6),
         "signal": signal[None],
         "conditions": sampling.conditions,
         "noise_rms": np.full((1, 1, 1), noise_rms),

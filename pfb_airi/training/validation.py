@@ -26,11 +26,12 @@ from pfb_airi.training.loss import jacobian_norms
 from pfb_airi.training.pool import convolve
 from pfb_airi.training.problems import draw_problem, random_sampling
 
-SEED = [0, 0, 1]  # training's seeds have two numbers
+SEED = [0, 0, 1]  # training's seeds have only two numbers, so it never draws these skies
 SIZE, IMAGES, ITERATIONS = 64, 6, 400
 
 
 def _whole_plane(half: Array) -> Array:
+    """A spectrum over the whole uv plane, from its half with u >= 0."""
     return np.hstack([half, np.roll(half[::-1, -2:0:-1], 1, axis=0)])
 
 
@@ -86,15 +87,15 @@ def _in_solver(member: Member, rng: np.random.Generator, peak: float, device: to
 
 
 def validate(member: Member, device: torch.device) -> dict[str, Any]:
-    rng, generator, sigma = np.random.default_rng(SEED), torch.Generator().manual_seed(0), member.noise_level
-    denoiser = partial(load_denoiser(member.path).to(device).denoise, noise_level=sigma)
-    skies = [procedural(rng, SIZE, sigma**-power) for power in np.linspace(0.3, 1, IMAGES)]
-    truth = torch.from_numpy(np.stack(skies)[:, None] * np.float32(sigma)).to(device)
-    noisy = truth + sigma * torch.randn(truth.shape, generator=generator).to(device)
+    rng, generator, level = np.random.default_rng(SEED), torch.Generator().manual_seed(0), member.noise_level
+    denoiser = partial(load_denoiser(member.path).to(device).denoise, noise_level=level)
+    skies = [procedural(rng, SIZE, level**-power) for power in np.linspace(0.3, 1, IMAGES)]
+    truth = torch.from_numpy(np.stack(skies)[:, None] * np.float32(level)).to(device)
+    noisy = truth + level * torch.randn(truth.shape, generator=generator).to(device)
     with torch.no_grad():
-        error = float((denoiser(noisy) - truth).square().mean().sqrt()) / sigma
+        error = float((denoiser(noisy) - truth).square().mean().sqrt()) / level
     return {
         "denoising_error": error,  # rms, over that of the noise
         "largest_jacobian_norm": float(jacobian_norms(denoiser, noisy, 10, generator).detach().max()),
-        "solver": _in_solver(member, rng, sigma**-0.7, device),
+        "solver": _in_solver(member, rng, level**-0.7, device),
     }

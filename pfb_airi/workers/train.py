@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from collections import deque
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -103,7 +103,8 @@ def run(options: TrainOptions) -> dict[str, Any]:
             if stop.is_set():
                 raise InterruptError(f"stopped at step {trainer.done}; run the same command to resume")
     with staged() as stage:
-        save_denoiser(written := stage(options.output), trainer.average, recipe.noise_level, settings)
+        averaged = cast(Trainable, trainer.average.module)
+        save_denoiser(written := stage(options.output), averaged, recipe.noise_level, settings)
         result = {"training": settings, "validation": validate(Member(recipe.noise_level, written), device)}
         write_json(stage(options.output.with_suffix(".json")), result)
     path.unlink()
