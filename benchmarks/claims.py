@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from astropy.io import fits
 from scipy import ndimage, stats
-from speed import CLEAN, Problem, by_command
+from speed import CLEAN, TimedRun, by_command
 
 import pfb_airi
 from pfb_airi.core import ARCSEC, Beam
@@ -69,7 +69,7 @@ def point_source_recovery(folder: Path) -> dict[str, str]:
     sky[tuple(np.transpose(places))] = fluxes = rng.uniform(5, 10, len(places)) * rms
     fits.writeto(folder / "lattice.fits", sky, overwrite=True)
     pfb_airi.simulate(ms=f"{stem}.ms", sky=folder / "lattice.fits", **options)
-    problem = Problem(folder, Path(f"{stem}.ms"), Path(f"{stem}-truth.fits"), "briggs -0.25", 1, 2)
+    problem = TimedRun(folder, Path(f"{stem}.ms"), Path(f"{stem}-truth.fits"), "briggs -0.25", 1, 2)
     problem.wsclean(CLEAN)
     found = {}
     for name in NAMES:
@@ -86,7 +86,7 @@ def main(folder: Path) -> None:
     logging.disable(logging.WARNING)
     stem = folder / "bands"
     pfb_airi.simulate(ms=f"{stem}.ms", **OBSERVATION)
-    problem = Problem(folder, Path(f"{stem}.ms"), Path(f"{stem}-0000-truth.fits"), "briggs -0.25", BANDS, 2)
+    problem = TimedRun(folder, Path(f"{stem}.ms"), Path(f"{stem}-0000-truth.fits"), "briggs -0.25", BANDS, 2)
     costs = {"wsclean": problem.wsclean(CLEAN)} | {
         name: by_command("image", problem.image_options(name)) for name in ("usara", "airi")
     }

@@ -88,7 +88,7 @@ def by_stimela(name: str, options: dict, folder: Path) -> Cost:
     return measure("stimela", "-B", "run", "--native", folder / "timed.yml")
 
 
-class Problem:
+class TimedRun:
     def __init__(self, folder: Path, ms: Path, truth: Path, weight: str, bands: int, threads: int) -> None:
         self.stem, self.ms, self.bands, self.threads = folder / ms.stem, ms, bands, threads
         self.truth, self.geometry = read_cube(truth)[0], Plane.open(truth).geometry
@@ -190,11 +190,11 @@ class Problem:
         )
 
 
-def simulated(folder: Path, name: str, threads: int, bands: int = 1, **options: object) -> Problem:
+def simulated(folder: Path, name: str, threads: int, bands: int = 1, **options: object) -> TimedRun:
     ms = folder / f"{name}.ms"
     if not ms.exists():
         by_command("simulate", {"ms": ms, "seed": 1, "channel_width": "1MHz"} | options)
-    return Problem(folder, ms, folder / f"{name}-truth.fits", "briggs 0", bands, threads)
+    return TimedRun(folder, ms, folder / f"{name}-truth.fits", "briggs 0", bands, threads)
 
 
 def scaling(folder: Path, threads: int) -> None:
@@ -248,7 +248,7 @@ def main() -> None:
     )
     if arguments.ms:
         problems = [
-            Problem(
+            TimedRun(
                 folder, arguments.ms, arguments.truth, arguments.weight, arguments.bands, arguments.threads
             )
         ]

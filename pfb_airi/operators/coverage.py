@@ -4,10 +4,11 @@ import numpy as np
 
 from pfb_airi.core import Array
 
-CELLS = 256
+CELLS = 256  # on a side of the uv grid
 # Rings of spatial frequency in cycles per pixel: octaves, then half octaves around the beam.
 RINGS = 2.0 ** np.array([-7, -6, -5, -4, -3.5, -3, -2.5, -2, -1.5, -1])
 FEATURES = 3 * (len(RINGS) + 1)
+# Below this frequency, at most this share of the noise's variance is taken to be thermal.
 LARGE_SCALES, LARGE_SCALE_THERMAL_SHARE = 2.0**-6, 0.7
 
 
@@ -23,7 +24,7 @@ def uv_density(u: Array, v: Array, weight: Array, cells: int = CELLS) -> Array:
 
 
 def describe(signal: Array, noise: Array) -> Array:
-    """Per ring, the logarithms of the response, its noise and the filled share: [FEATURES].
+    """For each ring, the logarithms of its mean weight, its noise and its filling factor: [FEATURES].
 
     `signal` is the spectrum of H / L and `noise` that of the noise in a gradient step over the
     square of the noise level, both from `uv_density`. Plain white noise gives all zeros.
@@ -39,15 +40,16 @@ def describe(signal: Array, noise: Array) -> Array:
 
 
 def noise_with_errors(signal: Array, thermal: Array, share: Array | float) -> Array:
-    """The spectrum of noise that is thermal by this share of its variance; the rest follows the weights."""
+    """The spectrum of noise of which this `share` is thermal. The rest, like gain errors, has the PSF's."""
     return signal + (thermal - signal) * share
 
 
 def describe_with_errors(signal: Array, thermal: Array, level: float) -> Array:
     """`describe` for a noise level that is `level` times the thermal one.
 
-    The excess is taken to be errors that follow the weights. The largest scales are taken to have
-    some always, as real short baselines do, though their thermal noise is tiny.
+    The excess is put down to calibration errors, which do not average down where samples are dense.
+    The shortest baselines are always given some: their thermal noise is tiny, but in real data they
+    suffer most from interference and from emission outside the image.
     """
     frequency = np.fft.fftfreq(len(signal))
     largest = np.hypot(frequency, frequency[:, None]) < LARGE_SCALES

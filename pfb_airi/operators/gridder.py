@@ -78,7 +78,7 @@ class Gridder:
         return self._call(ducc0.wgridder.dirty2vis, samples, dirty=np.ascontiguousarray(padded, self._real))
 
     def adjoint(self, data: Array, samples: Visibilities, long_sums: bool = False) -> Array:
-        """Re A' (weight * data), [y, x]. `long_sums` is for data that add up coherently, as in a PSF."""
+        """Re A' (weight * data), [y, x]. `long_sums` adds in double precision, as a PSF's peak needs."""
         height, width = self.geometry.shape
         image = self._call(
             ducc0.wgridder.vis2dirty,

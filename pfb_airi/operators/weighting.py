@@ -8,11 +8,11 @@ import numpy as np
 from pfb_airi.core import FWHM, LIGHT_SPEED, Array, Geometry, Visibilities
 
 PADDING = 1.2  # WSClean counts samples on a grid this much larger than the image, and so do we
-Length = tuple[float, bool]  # and whether it is in wavelengths rather than metres
+Length = tuple[float, bool]  # a baseline's length, and whether that is in wavelengths and not metres
 
 
 def briggs_factor(density: Array, weighting: str, robust: float) -> Array:
-    """The factor q for uv cells that hold the summed weights `density`, all above zero."""
+    """The factor on natural weights, for uv cells that hold the summed weights `density`, all above zero."""
     if weighting == "natural":
         return np.ones_like(density)
     if weighting == "uniform":
@@ -22,7 +22,7 @@ def briggs_factor(density: Array, weighting: str, robust: float) -> Array:
 
 @dataclass(frozen=True)
 class Weighting:
-    """Samples are counted in cells of the half plane v >= 0."""
+    """The choice of imaging weights. Samples are counted in uv cells, after reflecting them into v >= 0."""
 
     geometry: Geometry
     scheme: str = "natural"
@@ -33,7 +33,7 @@ class Weighting:
 
     @property
     def cells(self) -> tuple[int, int]:
-        """Of the whole plane, along v and u."""
+        """The number of cells along v and along u, over the whole uv plane."""
         rows, columns = (-(-math.ceil(PADDING * side) // 4) * 4 for side in self.geometry.shape)
         return rows, columns
 
@@ -42,7 +42,7 @@ class Weighting:
         return self.cells[0] // 2 * self.cells[1]
 
     def locate(self, samples: Visibilities) -> tuple[Array, Array, int]:
-        """Each sample's cell, its weight after the cuts, and how many the pixels are too coarse for."""
+        """Each sample's cell and its weight after the uv cuts, and the number that lie beyond the grid."""
         rows, columns = self.cells
         per_metre = samples.frequency / LIGHT_SPEED
         u, v = (samples.uvw[:, :2] * np.where(samples.uvw[:, 1:2] < 0, -1, 1) * self.geometry.cell).T
@@ -59,7 +59,7 @@ class Weighting:
         return row.astype(np.int64) * columns + column.astype(np.int64), weight, aliased
 
     def factors(self, density: Array) -> Array:
-        """q for each cell, before the taper."""
+        """The factor on the natural weights in each cell, before the taper."""
         factor, filled = np.zeros(len(density), np.float32), density > 0
         values = briggs_factor(density[filled], self.scheme, self.robust)
         factor[filled] = values / values.max()
