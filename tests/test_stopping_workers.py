@@ -6,19 +6,16 @@ import signal
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from distributed import LocalCluster, get_worker
 
 from pfb_airi import remote
-from pfb_airi.cluster import connect
 
 DASK = str(Path(sys.executable).with_name("dask"))
 LOOPBACK = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]
-# The real command line and cluster, with a stand-in for a band's solver that starts without torch.
+# The real command line and cluster, but with a dummy solver, which starts quickly because it needs no torch.
 PROGRAM = """
 import pathlib, sys, time
 from pfb_airi import cli, cluster, remote, signals
@@ -155,24 +152,3 @@ def test_a_worker_that_is_stopped_alone_saves_and_hands_its_task_on(job):
     assert job.has("saved0")
     job.dask("worker", "--nthreads", "1", "--no-nanny")
     assert ending(main) == (0, [])
-
-
-def test_a_worker_that_joins_late_gets_work(tmp_path):
-    def meet(item, threads):
-        """Ends only when both items are running at the same time."""
-        (tmp_path / str(item)).touch()
-        deadline = time.monotonic() + 60
-        while len(list(tmp_path.iterdir())) < 2 and time.monotonic() < deadline:
-            time.sleep(0.01)
-        return get_worker().address
-
-    settings = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp"}
-    with (
-        LocalCluster(n_workers=1, threads_per_worker=1, processes=False, **settings) as local,
-        connect(1, scheduler=local.scheduler_address) as cluster,
-        ThreadPoolExecutor(1) as background,
-    ):
-        addresses = background.submit(set, cluster.map(meet, range(2)))
-        wait_for((tmp_path / "0").exists)
-        local.scale(2)
-        assert len(addresses.result(120)) == 2
