@@ -238,6 +238,18 @@ def wsclean(*words):
     )
 
 
+def with_phase_errors(window, radians=0.1):
+    """An independent error for each antenna at each time."""
+    times = np.unique(window["TIME"], return_inverse=True)[1]
+    gains = np.exp(
+        1j
+        * radians
+        * np.random.default_rng(0).standard_normal((times.max() + 1, window["ANTENNA2"].max() + 1))
+    )
+    window["DATA"] *= (gains[times, window["ANTENNA1"]] / gains[times, window["ANTENNA2"]])[:, None, None]
+    return window
+
+
 class Imager:
     """Runs the steps in a test's folder, under a new name each time."""
 

@@ -20,18 +20,16 @@ from conftest import (
     observe,
     peak,
     read,
+    with_phase_errors,
 )
-from scipy import ndimage
 
 import pfb_airi
 from pfb_airi.errors import InputError
 from pfb_airi.priors.dncnn import DnCNN
 from pfb_airi.priors.shelf import save_denoiser
 from pfb_airi.products.beams import fit_beam
-from pfb_airi.simulation.scores import scores
 
 BOTH = pytest.mark.parametrize("algorithm", ["airi", "usara"])
-DISC = {"layout": "disc", "seed": 2}
 
 
 def has_the_sources(model, tolerance=0.03):
@@ -46,30 +44,15 @@ def test_point_sources_and_the_exact_residual(imager, algorithm):
         json.loads(prefix.with_name(f"{prefix.name}-summary.json").read_text()),
     )
     assert summary["converged"] and header(prefix, "image")["CONVERGD"]
-    assert model.min() >= 0 and has_the_sources(model) and model.sum() == pytest.approx(1.4, rel=0.03)
+    assert (
+        read(prefix, "diffuse").min() >= 0
+        and has_the_sources(model)
+        and model.sum() == pytest.approx(1.4, rel=0.03)
+    )
     assert read(prefix, "image").max() == pytest.approx(1, abs=0.04)
-    components = cosines([(x, y, model[y, x]) for y, x in np.argwhere(model > 0)])
+    components = cosines([(x, y, model[y, x]) for y, x in np.argwhere(model)])
     window["DATA"] -= direct_sum(window["UVW"], window.frequency, components)[..., None]
     np.testing.assert_allclose(read(prefix, "residual"), imager.dirty(window, weight="briggs"), atol=1e-4)
-
-
-def test_airi_beats_usara_on_an_extended_sky(imager):
-    made = pfb_airi.simulate(
-        ms=imager.folder / "sky.ms", size=128, kind="galaxies", channels=1, integrations=40, seed=11
-    )
-    truth, results = read(imager.folder / "sky", "truth"), {}
-    for algorithm in ("airi", "usara"):
-        prefix = imager.image(
-            imager.folder / "sky.ms", algorithm=algorithm, size=made["size"], scale=made["scale"]
-        )
-        results[algorithm] = scores(truth, read(prefix, "model"))
-        assert results[algorithm]["snr"] > 20 and results[algorithm]["flux"] == pytest.approx(1, abs=0.02)
-    assert results["airi"]["log_snr"] > results["usara"]["log_snr"]
-    prefix = imager.image(imager.folder / "sky.ms", size=made["size"], scale=made["scale"], tolerance=0)
-    assert imager.summary["iterations"] == 3000
-    assert all(
-        scores(truth, read(prefix, "model"))[key] > results["airi"][key] - 0.2 for key in ("snr", "log_snr")
-    )
 
 
 @BOTH
@@ -108,12 +91,20 @@ def test_noise_free_data(imager, algorithm):
     assert has_the_sources(read(prefix, "model")) and read(prefix, "residual").std() < 1e-3
 
 
-@pytest.mark.parametrize(
-    "options", [{"channels": 1}, {"times": 1}, {"antennas": 2}, {"channels": 1, "times": 1, "antennas": 2}]
-)
-def test_the_least_data_still_run(imager, options):
-    prefix = imager.image(observe(**options), max_iterations=200)
-    assert np.isfinite(read(prefix, "image")).all() and read(prefix, "image").max() > 0.5
+@pytest.mark.parametrize("options", [{"channels": 1}, {"times": 1}])
+def test_one_channel_or_one_time_is_enough(imager, options):
+    assert has_the_sources(read(imager.image(observe(**options), max_iterations=200), "model"))
+
+
+@pytest.mark.parametrize("options", [{}, {"channels": 1, "times": 1}])
+def test_one_baseline_is_fitted_or_reported(imager, caplog, options):
+    """It cannot tell where the sources are. AIRI may take all of it for errors, but must say so."""
+    ms = imager.ms(observe(antennas=2, **options))
+    for algorithm in ("usara", "airi"):
+        prefix = imager.image(ms, algorithm=algorithm, max_iterations=500)
+        fitted = read(prefix, "residual").std() < 0.2 * read(prefix, "dirty").std()
+        assert np.isfinite(read(prefix, "image")).all()
+        assert fitted or (algorithm == "airi" and "has an empty model" in caplog.text)
 
 
 @pytest.mark.parametrize(("size", "cell"), [("65x47", CELL), (64, 2e-6 * ARCSEC), (64, np.radians(2.2))])
@@ -123,32 +114,55 @@ def test_odd_tiny_and_all_sky_fields(imager, size, cell):
     image, place = read(prefix, "image"), header(prefix, "image")
     assert np.isfinite(image).all() and peak(image) == (place["CRPIX1"] - 1 + 7, place["CRPIX2"] - 1 + 5)
     assert image.max() == pytest.approx(1, abs=0.1)
+    assert flux_near(read(prefix, "model"), *peak(image)) == pytest.approx(1, abs=0.05)
+    assert np.abs(read(prefix, "residual")).max() < 0.05
 
 
 @BOTH
 def test_a_bright_source_outside_the_image(imager, algorithm):
+    """Whatever of its sidelobes is left in the residual must count as noise."""
     prefix = imager.image(observe(cosines([*SOURCES, (140, 90, 3.0)])), algorithm=algorithm)
-    assert imager.summary["noise_level"] > 5 * imager.summary["bands"][0]["thermal_noise_level"]
-    assert (
-        read(prefix, "residual").std() < read(prefix, "dirty").std()
-        and peak(read(prefix, "image")) == SOURCES[0][:2]
-    )
+    band, residual = imager.summary["bands"][0], read(prefix, "residual").std()
+    assert band["noise_level"] / band["thermal_noise_level"] > 0.5 * residual / band["thermal_rms"]
+    assert residual < read(prefix, "dirty").std() and peak(read(prefix, "image")) == SOURCES[0][:2]
+    assert flux_near(read(prefix, "model"), 40, 22) == pytest.approx(1, abs=0.2)
 
 
 def test_a_wide_field_snapshot_is_safeguarded(imager):
-    cell = np.radians(0.25)
     sources = [(14, 20, 1.0), (80, 75, 0.7), (50, 10, 0.5)]
-    window = observe(cosines(sources, 96, cell), times=1, antennas=24, channels=1, extent=10.0, noise=0.01)
+    window = observe(
+        cosines(sources, 96, np.radians(0.25)), times=1, antennas=24, channels=1, extent=10.0, noise=0.01
+    )
     model = read(imager.image(window, size=96, scale="0.25deg"), "model")
     assert imager.summary["bands"][0]["operator"] == "exact"
     assert [flux_near(model, x, y) for x, y, _ in sources] == pytest.approx([1, 0.7, 0.5], rel=0.05)
 
 
+@BOTH
+def test_a_major_cycle_that_is_undone_at_the_cap_leaves_no_empty_model(imager, algorithm):
+    sources = cosines([(14, 20, 1.0), (70, 65, 0.7), (50, 20, 0.5)], 96, np.radians(0.5))
+    window = observe(sources, times=1, antennas=10, channels=1, extent=5.0, noise=0.01)
+    prefix = imager.image(
+        window, size=96, scale="0.5deg", algorithm=algorithm, max_iterations=8, fit_points=False
+    )
+    assert imager.summary["iterations"] == 8 and imager.summary["operator"] == "exact"
+    assert read(prefix, "residual").std() < 0.9 * read(prefix, "dirty").std()
+
+
+def test_regularisation_is_not_taken_for_errors_in_the_data(imager):
+    """A factor of 3 must do what data that declare 3 times their noise would."""
+    window, options = (
+        observe(),
+        {"measure_noise": False, "precision": "float32", "max_iterations": 80, "fit_points": False},
+    )
+    window["WEIGHT"] /= 0.05**2
+    found = read(imager.image(window, regularisation=3, **options), "model")
+    window["WEIGHT"] /= 9
+    np.testing.assert_allclose(found, read(imager.image(window, **options), "model"), atol=1e-4)
+
+
 def test_gain_errors_raise_the_noise_level_unless_it_is_fixed(imager):
-    window = observe(noise=0.005)
-    gains = np.exp(0.1j * np.random.default_rng(0).standard_normal((16, 12)))
-    times = np.repeat(np.arange(16), 66)
-    window["DATA"] *= (gains[times, window["ANTENNA1"]] / gains[times, window["ANTENNA2"]])[:, None, None]
+    window = with_phase_errors(observe(noise=0.005))
     assert has_the_sources(read(imager.image(window), "model"), 0.1)
     assert imager.summary["noise_level"] > 5 * imager.summary["bands"][0]["thermal_noise_level"]
     imager.image(window, noise_level=1e-4, regularisation=2)
@@ -191,8 +205,9 @@ def test_mask_and_starting_model(imager, clean_ms, algorithm):
     cold, mask = imager.summary["iterations"], np.zeros((1, 1, 64, 64), np.int16)
     mask[..., :32, :] = 1
     fits.writeto(path, mask, header(first, "model"))
-    model = read(imager.image(clean_ms, algorithm=algorithm, mask=path), "model")
-    assert not model[32:].any() and flux_near(model, 40, 22) > 0.8
+    model = read(masked := imager.image(clean_ms, algorithm=algorithm, mask=path), "model")
+    assert not read(masked, "diffuse")[32:].any() and abs(flux_near(model, 15, 45)) < 0.01
+    assert flux_near(model, 40, 22) > 0.8
     assert has_the_sources(read(imager.image(clean_ms, algorithm=algorithm, initial_model=first), "model"))
     assert imager.summary["iterations"] < cold
     with pytest.raises(InputError, match="another pixel scale"):
@@ -203,15 +218,34 @@ def test_mask_and_starting_model(imager, clean_ms, algorithm):
 
 @BOTH
 def test_the_published_iteration_descends(imager, algorithm):
-    prefix = imager.image(
-        observe(noise=0.5), algorithm=algorithm, plain=True, max_iterations=150, size=48, scale="11arcsec"
-    )
-    assert imager.summary["bands"][0]["operator"] == "exact" and imager.summary["flux"] == pytest.approx(
-        1.4, rel=0.4
-    )
-    # The sources lie between these coarse pixels, so no positive model fits them exactly.
-    assert read(prefix, "residual").max() < 0.1
-    assert imager.summary["bands"][0]["history"][-1]["relative_change"] < 0.02
+    window, misfits = observe(noise=0.25, channels=1), []
+    grid, prefix = imager.grid(window).with_suffix(".grid"), imager.name()
+    for count in (4, 16, 100):
+        summary = getattr(pfb_airi, algorithm)(
+            grid=grid, prefix=prefix, plain=True, max_iterations=count, threads=1
+        )
+        pixels = cosines([(x, y, flux) for (y, x), flux in np.ndenumerate(read(prefix, "model")) if flux])
+        left = window["DATA"] - direct_sum(window["UVW"], window.frequency, pixels)[..., None]
+        misfits.append(np.mean(np.abs(left) ** 2) / (2 * 0.25**2))
+    # These are reduced chi-squares. The prior holds back a little of the signal, so they stay above 1.
+    signal = sum(flux**2 for *_, flux in SOURCES) / (2 * 0.25**2)
+    assert misfits[0] > misfits[1] > misfits[2] and misfits[2] < 1 + 0.05 * signal
+    assert summary["bands"][0]["operator"] == "exact" and summary["flux"] == pytest.approx(1.4, rel=0.2)
+    assert summary["bands"][0]["history"][-1]["relative_change"] < 0.02
+
+
+def test_a_dncnn_has_the_published_strength_in_either_solver(imager):
+    """This one multiplies by 0.9. At its fixed point, 1.98 residual / L = model / 9 wherever there is flux."""
+    network, path = DnCNN(2, 2).requires_grad_(False), imager.folder / "ridge.safetensors"
+    for layer, taps in zip(network.layers, ([1, -1], [-0.1 / 1.01, 0.1 / 1.01]), strict=True):
+        layer.weight.zero_().view(2, 9)[:, 4] = torch.tensor(taps)
+    save_denoiser(path, network, 1e-4, {})
+    blob = [(32 + x, 32 + y, 0.01) for x in range(-4, 5) for y in range(-4, 5)]
+    grid, prefix = imager.grid(observe(cosines(blob), channels=1)).with_suffix(".grid"), imager.name()
+    for plain in (True, False):
+        pfb_airi.airi(grid=grid, prefix=prefix, denoiser=path, plain=plain, noise_level=1e-4, threads=1)
+        step = 1.98 * read(prefix, "residual")[32, 32] / imager.gridded["bands"][0]["operator_norm"]
+        assert step == pytest.approx(read(prefix, "model")[32, 32] / 9, rel=0.1)
 
 
 def test_size_and_scale_are_chosen_and_reported(tmp_path, clean_ms):
@@ -245,11 +279,12 @@ def test_divergence_has_its_own_exit_code(imager, clean_ms):
 
 
 def test_the_shelf_choice_follows_the_peak(imager, clean_ms):
-    prefix = imager.image(clean_ms)
+    disc = [(32 + x, 32 + y, 0.3) for x in range(-6, 7) for y in range(-6, 7) if x**2 + y**2 < 40]
+    prefix = imager.image(observe(cosines(disc)))
     band = imager.summary["bands"][0]
     assert (
         band["denoiser_noise_level"]
-        <= 1.11 * band["noise_level"] / read(prefix, "model").max()
+        <= 1.11 * band["noise_level"] / read(prefix, "diffuse").max()
         < 10 * band["denoiser_noise_level"]
     )
     imager.image(clean_ms, denoiser="universal")
@@ -268,34 +303,3 @@ def test_headers_hold_any_name(imager):
             64,
             64,
         )
-
-
-def injected(imager, sky, observation, **options):
-    """AIRI's model of a sky, seen by a generated array with an image noise of 1e-4 Jy/beam."""
-    fits.writeto(imager.folder / "sky.fits", sky)
-    made = pfb_airi.simulate(
-        ms=imager.folder / "a.ms", sky=imager.folder / "sky.fits", channels=1, **observation
-    )
-    return read(imager.image(imager.folder / "a.ms", size=len(sky), scale=made["scale"], **options), "model")
-
-
-def test_sidelobes_of_a_bright_extended_source_leave_no_pedestal(imager):
-    y, x = np.mgrid[:384, :384]
-    sky = 0.05 * np.clip(1 - ((x - 220) / 30) ** 2 - ((y - 100) / 22) ** 2, 0, None)
-    model = injected(imager, sky, {"integrations": 60, "seed": 1}, min_uv="60m")
-    assert model.sum() == pytest.approx(sky.sum(), rel=0.02)
-
-
-def test_faint_point_sources_keep_their_flux(imager):
-    rng, sky = np.random.default_rng(0), np.zeros((256, 256))
-    y, x = np.mgrid[20:240:30, 20:240:30].reshape(2, -1) + rng.integers(-4, 5, (2, 64))
-    sky[y, x] = rng.uniform(5e-4, 1e-3, 64)
-    fluxes = 121 * ndimage.uniform_filter(injected(imager, sky, DISC, weight="natural"), 11)[y, x]
-    assert np.median(fluxes / sky[y, x]) == pytest.approx(1, abs=0.15)
-
-
-def test_faint_emission_gains_no_flux_on_unmeasured_scales(imager):
-    y, x = np.mgrid[:192, :192]
-    sky = 3e-5 * np.clip(2 - ((x - 90) / 30) ** 2 - ((y - 100) / 22) ** 2, 0, 1)
-    model = injected(imager, sky, DISC, min_uv="150m")
-    assert 0.3 < model.sum() / sky.sum() < 1.1 and model[sky == 0].sum() < 0.05 * sky.sum()

@@ -46,14 +46,43 @@ def test_dirty_image_is_wscleans_given_the_same_weights(imager, real_ms, name):
         np.testing.assert_allclose(ours, read(theirs, "dirty"), atol=1e-4 * top)
 
 
-@pytest.mark.parametrize("name", SETS)
-def test_every_set_images(imager, real_ms, name):
+def imaged(imager, real_ms, name, **options):
     size, scale, selection, *_ = SETS[name]
-    prefix = imager.image(real_ms(name), size=min(size, 256), scale=scale, max_iterations=600, **selection)
-    image, dirty = read(prefix, "image"), read(prefix, "dirty")
-    assert np.isfinite(image).all() and read(prefix, "residual").std() < 1.01 * dirty.std()
-    # With eight antennas, as in the EHT's set, more than half of the dirty peak is sidelobes.
-    assert 0.25 * dirty.max() < image.max() < 3 * dirty.max()
+    prefix = imager.image(real_ms(name), size=min(size, 256), scale=scale, **selection | options)
+    assert np.isfinite(image := read(prefix, "image")).all()
+    return image, read(prefix, "residual"), read(prefix, "dirty")
+
+
+# The most of the dirty image's rms that the residual may keep. ALMA's two have large calibration errors.
+RESIDUALS = {
+    "askap-vela-2020": 0.25,
+    "vla-sgra-b1950": 0.05,
+    "alma-hd142527-b9": 0.33,
+    "alma-antennae-mosaic": 0.5,
+    "vlba-m87-mojave": 0.03,
+}
+
+
+@pytest.mark.parametrize("name", RESIDUALS)
+def test_calibrated_sets_are_deconvolved(imager, real_ms, name):
+    image, residual, dirty = imaged(imager, real_ms, name, max_iterations=600)
+    assert residual.std() < RESIDUALS[name] * dirty.std() and residual.max() < 0.2 * dirty.max()
+    assert 0.5 * dirty.max() < image.max() < 3 * dirty.max()
+
+
+@pytest.mark.parametrize(
+    ("name", "algorithm", "count"), [("eht-m87-release", "airi", 600), ("wsrt-3c343", "usara", 300)]
+)
+def test_sparse_sets_are_fitted(imager, real_ms, name, algorithm, count):
+    """Eight antennas, or a snapshot with a linear array, do not settle what the sky is."""
+    _, residual, dirty = imaged(imager, real_ms, name, algorithm=algorithm, max_iterations=count)
+    assert residual.std() < 0.05 * dirty.std()
+
+
+@pytest.mark.parametrize("name", ["lofar-hba", "vla-ragged-spw", "askap-emu-3rows"])
+def test_uncalibrated_fragments_still_run(imager, real_ms, name):
+    _, residual, dirty = imaged(imager, real_ms, name, max_iterations=600)
+    assert residual.std() < 1.01 * dirty.std()
 
 
 def test_a_ring_with_calibration_errors_stands_on_nothing(imager, real_ms):
