@@ -26,6 +26,7 @@ class Series:
     reference: float
     low: float  # the spectra were fitted between these frequencies
     high: float
+    spread: float  # the rms of ln(frequency / reference) in the data, if there are several terms
     terms: int
     mfs_share: float  # its weight in the MFS images
 

@@ -34,6 +34,11 @@ class Measured:
                 return Measured(band, plane, noise, noise.beam, saved)
         return Measured(band, plane, None, None, saved)
 
+    @property
+    def has_residual(self) -> bool:
+        """Whether it is a model of ours, and `noise` is what that left of the data."""
+        return self.plane.ours and not self.plane.per_beam and beside(self.plane, "residual") is not None
+
 
 def beside(model: Plane, kind: str) -> Plane | None:
     """The image of another kind that was written with a model, if there is one."""

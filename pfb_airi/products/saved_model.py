@@ -101,7 +101,7 @@ class SavedModel:
         """The model that this image shows, at all its frequencies."""
         if (key := self._key(model)) not in self.table.series:
             frequency = model.header["CRVAL3"]
-            flat = points.Series(MFS, frequency, frequency, frequency, 1, 1.0)
+            flat = points.Series(MFS, frequency, frequency, frequency, 1.0, 1, 1.0)
             return SeriesModel(flat, self.diffuse(model)[np.newaxis], self.components(model))
         planes = read_cube(self.terms_file(model).path)
         return SeriesModel(self.series(model), planes, self.table.components[key])

@@ -69,7 +69,9 @@ class _Shown:
         shown = [_frequency(store, band), *(item.frequency for item in facts)]
         low, high = fitted.channel_range or frequency_range(facts)
         limits = float(min(low, *shown)), float(max(high, *shown))
-        series = Series(int(band), shown[0], *limits, len(fitted.basis), float(share))
+        series = Series(
+            int(band), shown[0], *limits, float(fitted.basis.spread), len(fitted.basis), float(share)
+        )
         model = SeriesModel.of(never_negative(fitted, shown), series)
         shape = store.geometry.shape
         return _Shown(

@@ -1,7 +1,8 @@
-"""`spectral-index`: a power law through the band images, smoothed to one beam."""
+"""`spectral-index`: a power law through the models or images of the bands, smoothed to one beam."""
 
 import logging
 import math
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,9 @@ from pfb_airi.errors import InputError
 from pfb_airi.io import images
 from pfb_airi.io.atomic import staged
 from pfb_airi.io.fits import beam_cards, write_plane
-from pfb_airi.operators.noise import robust_rms
 from pfb_airi.options.science import SpectralIndexOptions
 from pfb_airi.products import beams
+from pfb_airi.products.band_maps import BandMap, Smoothing, has_own_spectrum
 from pfb_airi.products.power_law import fit_power_law
 from pfb_airi.products.primary_beam import primary_beam
 from pfb_airi.products.run_images import Measured, measured_bands
@@ -21,10 +22,11 @@ from pfb_airi.resources import available_threads, require_memory
 
 log = logging.getLogger(__name__)
 FITTED_PIXELS = 2**18  # how many are fitted at once, which bounds the memory
+SIGNIFICANT = 2.0  # standard errors, beyond which the residuals overrule a model's index
 
 
 def _chosen(options: SpectralIndexOptions) -> list[Measured]:
-    bands = measured_bands(options.prefix, options.source)
+    bands = found = measured_bands(options.prefix, options.source)
     if options.use_bands:
         count = max(bands[-1].band + 1, bands[0].plane.header.get("NBANDS", 0)) if bands else 0
         if (last := max(span.stop for span in options.use_bands) - 1) >= count:
@@ -32,38 +34,71 @@ def _chosen(options: SpectralIndexOptions) -> list[Measured]:
                 f"--use-bands asks for band {last}, but {options.prefix} has bands 0 to {count - 1}"
             )
         bands = [band for band in bands if any(band.band in span for span in options.use_bands)]
+    if len(bands) == len(found) == 1 and has_own_spectrum(bands[0]):
+        return bands
     if len({band.plane.frequency for band in bands} - {0}) < max(2, len(bands)):
         raise InputError(
-            f"a spectral index needs two or more bands of different frequency; {options.prefix} gives "
-            f"{len(bands)}"
+            f"a spectral index needs two or more bands of different frequency, or the model of one band with "
+            f"several spectral terms; {options.prefix} gives {len(bands)} band(s)"
         )
     for band in bands:
         band.plane.require_grid(bands[0].plane)
     return bands
 
 
-def _smoothed(band: Measured, beam: Beam, cell: float, threads: int) -> tuple[Array, float]:
-    """The band in Jy/beam at the common beam, and its noise."""
-    image = band.plane.read()
-    blank, image = ~np.isfinite(image), np.nan_to_num(image, posinf=0, neginf=0)
-    if band.noise is None or band.resolution is None:
-        raise InputError(
-            f"{band.plane.path} has no residual or restored image beside it, so its noise is unknown"
-        )
-    wider = beams.can_smooth(band.resolution, beam)
-    if band.plane.per_beam:
-        if not wider:
-            raise InputError(
-                f"{band.plane.path.name} has a beam of {band.resolution.major / ARCSEC:.3g} x "
-                f"{band.resolution.minor / ARCSEC:.3g} arcsec, and cannot be smoothed to a narrower --beam"
-            )
-        noise = image = beams.smooth(image, band.resolution, beam, cell, threads)
-    else:
-        # A model may be shown at a finer beam than the PSF. The residual's noise is then used as it is.
-        image, noise = beams.restore(image, beam, cell, threads), np.nan_to_num(band.noise.read())
-        noise = beams.smooth(noise, band.resolution, beam, cell, threads) if wider else noise
-    image[blank] = np.nan
-    return image, max(robust_rms(np.where(blank, 0, noise)), 1e-7 * float(np.nanmax(np.abs(image))), 1e-30)
+def _bright_pixels(maps: list[BandMap], threshold: float) -> Array:
+    weights = np.array([item.noise for item in maps]) ** -2
+    mean = sum(
+        np.nan_to_num(item.image) * np.float32(weight / weights.sum())
+        for item, weight in zip(maps, weights, strict=True)
+    )
+    return np.flatnonzero(mean > threshold * weights.sum() ** -0.5)
+
+
+@dataclass(frozen=True, eq=False)
+class _Fitting:
+    pixels: Array  # of the flattened image
+    frequency: Array
+    power: Array  # [band, pixel], of the primary beam
+
+    @staticmethod
+    def of(maps: list[BandMap], options: SpectralIndexOptions) -> "_Fitting":
+        pixels = _bright_pixels(maps, options.threshold)
+        power = np.ones((len(maps), len(pixels)), np.float32)
+        for row, item in enumerate(maps if options.primary_beam else []):
+            power[row] = primary_beam(str(options.primary_beam), item.plane, options.beam_cutoff).ravel()[
+                pixels
+            ]
+        return _Fitting(pixels, np.array([item.plane.frequency for item in maps]), power)
+
+    def values(self, image: Array) -> Array:
+        return image.ravel()[self.pixels]
+
+    def indices(self, flux: Array, noise: Array) -> Array:
+        """[alpha and its error, pixel], from `flux` [band, pixel] and each band's `noise`."""
+        result = np.empty((2, len(self.pixels)))
+        for start in range(0, len(self.pixels), FITTED_PIXELS):
+            power = self.power[:, part := slice(start, start + FITTED_PIXELS)].astype(float)
+            result[:, part] = fit_power_law(flux[:, part] / power, noise[:, None] / power, self.frequency)
+        return result
+
+
+def _correction(bands: list[Measured], fitting: _Fitting, smoothing: Smoothing) -> tuple[Array, Array]:
+    """What the residuals add to the models' index, and the error of the index that the data alone give.
+
+    A model's index is less noisy than the data's, but is pulled towards a typical one where the emission
+    is faint. It is kept where the data agree with it, and moved to theirs as their disagreement grows.
+    """
+    model, residual = np.empty((2, *fitting.power.shape), np.float32)
+    noise = np.empty(len(bands))
+    for row, band in enumerate(bands):
+        item = smoothing.band_map(band)
+        model[row], noise[row] = fitting.values(item.image), item.noise
+        residual[row] = fitting.values(smoothing.residual(band))
+    alpha, error = fitting.indices(model + residual, noise)
+    change = alpha - fitting.indices(model, noise)[0]
+    with np.errstate(all="ignore"):
+        return np.nan_to_num(change * (1 - (SIGNIFICANT * error / change) ** 2).clip(0)), error
 
 
 def run(options: SpectralIndexOptions) -> dict[str, Any]:
@@ -72,30 +107,26 @@ def run(options: SpectralIndexOptions) -> dict[str, Any]:
     cell, pixels = first.cell, math.prod(first.shape)
     assert cell, "the bands' grids were compared on the sky"
     require_memory((8 * len(bands) + 60) * pixels, "fitting these bands", "choose fewer with --use-bands")
-    widest = max((band.resolution.major for band in bands if band.resolution), default=cell)
-    beam = options.beam or Beam(widest, widest)
-    planes, levels = zip(*(_smoothed(band, beam, cell, threads) for band in bands), strict=True)
-    weights = np.array(levels) ** -2
-    mean = sum(
-        np.nan_to_num(plane) * np.float32(weight / weights.sum())
-        for plane, weight in zip(planes, weights, strict=True)
+    resolutions = [band.resolution for band in bands if band.resolution]
+    widest = max((resolution.major for resolution in resolutions), default=cell)
+    smoothing = Smoothing(beam := options.beam or Beam(widest, widest), cell, threads)
+    smoothed = (
+        [smoothing.band_map(band) for band in bands] if bands[1:] else smoothing.parts_of_band(bands[0])
     )
-    bright = np.flatnonzero(mean > options.threshold * weights.sum() ** -0.5)
-    flux = np.stack([plane.ravel()[bright] for plane in planes])
-    noise = np.repeat(np.array(levels, np.float32)[:, None], len(bright), axis=1)
-    for row, band in enumerate(bands if options.primary_beam else []):
-        power = primary_beam(str(options.primary_beam), band.plane, options.beam_cutoff).ravel()[bright]
-        flux[row] /= power
-        noise[row] /= power
-
-    frequency = np.array([band.plane.frequency for band in bands])
+    fitting, noise = _Fitting.of(smoothed, options), np.array([item.noise for item in smoothed])
+    fit = fitting.indices(np.stack([fitting.values(item.image) for item in smoothed]), noise)
+    del smoothed
+    if bands[1:] and all(band.has_residual for band in bands):
+        # The residuals cannot be sharpened, so they are compared with the models at the PSF's resolution.
+        if not all(beams.can_smooth(resolution, beam) for resolution in resolutions):
+            smoothing = replace(smoothing, beam=Beam(*[max(widest, beam.major)] * 2))
+        change, error = _correction(bands, fitting, smoothing)
+        fit = np.stack([fit[0] + change, np.where(change != 0, np.fmax(fit[1], error), fit[1])])
     maps = np.full((2, pixels), np.nan, np.float32)
-    for start in range(0, len(bright), FITTED_PIXELS):
-        part = slice(start, start + FITTED_PIXELS)
-        fit = np.stack(fit_power_law(flux[:, part].astype(float), noise[:, part].astype(float), frequency))
-        maps[:, bright[part]] = np.where(fit[1] <= options.max_error, fit, np.nan)
+    maps[:, fitting.pixels] = np.where(fit[1] <= options.max_error, fit, np.nan)
     maps[0] *= 1 if options.sign == "minus" else -1
 
+    frequency = np.array([band.plane.frequency for band in bands])
     header = first.derived_header(frequency.mean(), np.ptp(frequency) + abs(first.channel_step))
     law = f"S ~ nu^{'-' if options.sign == 'minus' else '+'}alpha"
     cards = {
