@@ -24,6 +24,7 @@ class Command:
     images: tuple[str, ...] = ()  # kinds of image that it writes for each band
     files: tuple[str, ...] = ()  # endings of the other files that it writes after the prefix
     figures: tuple[str, ...] = ()  # keys of its result that a recipe can refer to
+    occasional: tuple[str, ...] = ()  # kinds of image that only some runs write
 
     @property
     def identifier(self) -> str:
@@ -101,6 +102,7 @@ FIGURES = {
 _SOLVED: dict[str, Any] = {
     "files": ("summary.json", "points.ecsv", "sources.txt"),
     "figures": tuple(FIGURES)[:5],
+    "occasional": ("terms",),
 }
 COMMANDS = (
     Command(

@@ -47,12 +47,15 @@ def _schema(command: Command, name: str, option: Option) -> dict[str, Any]:
     return schema
 
 
+def _image_names(kind: str) -> list[str]:
+    """As formulas quote them: the only band's image, the MFS one, and the pattern of the bands'."""
+    return [f"'{{current.prefix}}-{tag}{kind}.fits'" for tag in ("", "MFS-", "[0-9][0-9][0-9][0-9]-")]
+
+
 def _products(command: Command) -> dict[str, Any]:
     outputs: dict[str, Any] = {}
     for kind in command.images:
-        single, mfs, bands = (
-            f"'{{current.prefix}}-{tag}{kind}.fits'" for tag in ("", "MFS-", "[0-9][0-9][0-9][0-9]-")
-        )
+        single, mfs, bands = _image_names(kind)
         outputs[_IMAGE_NAMES.get(kind, kind)] = {
             "mfs": {
                 "info": f"The {_IMAGE_NAMES.get(kind, kind)} image of all bands together.",
@@ -66,6 +69,15 @@ def _products(command: Command) -> dict[str, Any]:
                 "implicit": f"=IF(EXISTS({mfs}), GLOB({bands}), GLOB({single}))",
                 "must_exist": True,
             },
+        }
+    for kind in command.occasional:
+        single, mfs, bands = _image_names(kind)
+        otherwise = f"IF(EXISTS({single}), GLOB({single}), GLOB({bands}))"
+        outputs[kind] = {
+            "info": f"The {kind} images, if the run has any.",
+            "dtype": "List[File]",
+            "implicit": f"=IF(EXISTS({mfs}), GLOB({mfs}), {otherwise})",
+            "must_exist": False,
         }
     for ending in command.files:
         file = {

@@ -95,9 +95,9 @@ def test_imaging_conventions_are_undone(imager):
     ms = imager.ms(observe(cosines([(34, 30, 0.5)]), noise=0.01), sky=Sky([(5.3, -0.9)], "B1950"))
     centre = "B1950 303.69deg -51.55deg"
     prefix = imager.image(ms, stokes_convention="sum", centre=centre)
-    assert imager.summary["flux"] == pytest.approx(1, rel=0.1)
+    assert imager.summary["flux"] == pytest.approx(1, rel=0.02)
     pfb_airi.degrid(ms=ms, prefix=prefix, residual_column="LEFT")
-    assert column(ms, "LEFT").real.std() < 0.03  # the source, of 0.5 Jy, now falls between pixels
+    assert column(ms, "LEFT").real.std() < 0.013  # the source, of 0.5 Jy, now falls between pixels
 
 
 @needs_wsclean

@@ -67,6 +67,12 @@ class Smoothing:
         image[blank] = np.nan
         return _with_rounding(plane, image, noise)
 
+    def diffuse_share(self, band: Measured) -> Array:
+        """How much of the brightness in each pixel is not that of fitted components."""
+        assert band.saved
+        diffuse = beams.restore(band.saved.diffuse(band.plane), self.beam, self.cell, self.threads)
+        return (diffuse / self.band_map(band).image.clip(1e-30)).clip(0, 1)
+
     def parts_of_band(self, band: Measured) -> list[BandMap]:
         """A band that `has_own_spectrum`, as if its data had been divided into equal parts."""
         assert band.saved

@@ -23,6 +23,8 @@ from pfb_airi.resources import available_threads, require_memory
 log = logging.getLogger(__name__)
 FITTED_PIXELS = 2**18  # how many are fitted at once, which bounds the memory
 SIGNIFICANT = 2.0  # standard errors, beyond which the residuals overrule a model's index
+INDEX_SCATTER = 1.0  # of real sources' indices about the typical one
+HALF_PULLED = 0.2  # in simulations, an index with this error is pulled half way to the typical one
 
 
 def _chosen(options: SpectralIndexOptions) -> list[Measured]:
@@ -84,7 +86,7 @@ class _Fitting:
 
 
 def _correction(bands: list[Measured], fitting: _Fitting, smoothing: Smoothing) -> tuple[Array, Array]:
-    """What the residuals add to the models' index, and the error of the index that the data alone give.
+    """What the residuals add to the models' index, and the least error that the result can have.
 
     A model's index is less noisy than the data's, but is pulled towards a typical one where the emission
     is faint. It is kept where the data agree with it, and moved to theirs as their disagreement grows.
@@ -98,7 +100,13 @@ def _correction(bands: list[Measured], fitting: _Fitting, smoothing: Smoothing) 
     alpha, error = fitting.indices(model + residual, noise)
     change = alpha - fitting.indices(model, noise)[0]
     with np.errstate(all="ignore"):
-        return np.nan_to_num(change * (1 - (SIGNIFICANT * error / change) ** 2).clip(0)), error
+        applied = np.nan_to_num(change * (1 - (SIGNIFICANT * error / change) ** 2).clip(0))
+    return applied, np.fmax(np.abs(change - applied), error * (applied != 0))
+
+
+def _pull(error: Array) -> Array:
+    """The error that the solver's pull adds to a diffuse index, where no band residuals can show it."""
+    return INDEX_SCATTER * error**2 / (error**2 + HALF_PULLED**2)
 
 
 def run(options: SpectralIndexOptions) -> dict[str, Any]:
@@ -121,7 +129,9 @@ def run(options: SpectralIndexOptions) -> dict[str, Any]:
         if not all(beams.can_smooth(resolution, beam) for resolution in resolutions):
             smoothing = replace(smoothing, beam=Beam(*[max(widest, beam.major)] * 2))
         change, error = _correction(bands, fitting, smoothing)
-        fit = np.stack([fit[0] + change, np.where(change != 0, np.fmax(fit[1], error), fit[1])])
+        fit = np.stack([fit[0] + change, np.maximum(fit[1], np.nan_to_num(error))])
+    elif not bands[1:]:
+        fit[1] = np.hypot(fit[1], _pull(fit[1]) * fitting.values(smoothing.diffuse_share(bands[0])))
     maps = np.full((2, pixels), np.nan, np.float32)
     maps[:, fitting.pixels] = np.where(fit[1] <= options.max_error, fit, np.nan)
     maps[0] *= 1 if options.sign == "minus" else -1
