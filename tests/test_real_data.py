@@ -75,7 +75,15 @@ def test_calibrated_sets_are_deconvolved(imager, real_ms, name):
 )
 def test_sparse_sets_are_fitted(imager, real_ms, name, algorithm, count):
     """Eight antennas, or a snapshot with a linear array, do not settle what the sky is."""
-    _, residual, dirty = imaged(imager, real_ms, name, algorithm=algorithm, max_iterations=count)
+    _, residual, dirty = imaged(
+        imager,
+        real_ms,
+        name,
+        algorithm=algorithm,
+        max_iterations=count,
+        fit_points=False,
+        drop_outliers=False,
+    )
     assert residual.std() < 0.05 * dirty.std()
 
 

@@ -30,11 +30,12 @@ def interrupted(monkeypatch, steps, function, **options):
 
 
 @pytest.mark.parametrize("algorithm", ["airi", "usara"])
-@pytest.mark.parametrize("steps", [3, 19, 45])
-def test_a_resumed_run_gives_the_same_result(imager, clean_ms, monkeypatch, caplog, algorithm, steps):
+@pytest.mark.parametrize(("steps", "joined"), [(3, True), (19, True), (45, False)])
+def test_a_resumed_run_gives_the_same_result(imager, clean_ms, monkeypatch, caplog, algorithm, steps, joined):
     options = {
         "algorithm": algorithm,
         "bands": 2,
+        "join_bands": joined,
         "tolerance": 0,
         "max_iterations": 200 if algorithm == "airi" else 700,
     }
