@@ -45,6 +45,14 @@ def test_one_band_is_corrected_for_the_primary_beam_across_its_width(grids, tmp_
     assert [alpha[14, 48], alpha[40, 30]] == pytest.approx([-2.4, -0.9], abs=0.01)
 
 
+def test_emission_whose_spectrum_was_held_flat_is_blank(grids, tmp_path):
+    write_run(grids[1], prefix := tmp_path / "a", HandSky(power_laws(-0.4, 0).points, blob()[None]))
+    pfb_airi.spectral_index(prefix=prefix, threads=1, max_error=9)
+    assert read(prefix, "alpha")[14, 48] == pytest.approx(-0.4, abs=0.01) and np.isnan(
+        read(prefix, "alpha")[40, 30]
+    )
+
+
 def test_one_flat_band_has_no_index(grids, tmp_path):
     write_run(grids[1], prefix := tmp_path / "a", terms=1)
     with pytest.raises(InputError, match="several spectral terms"):

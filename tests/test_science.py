@@ -240,16 +240,21 @@ def test_a_fits_beam_corrects_images_fluxes_and_indices(run, tmp_path, turned):
     )
 
 
+# The denoisers never see a point source, which is fitted beside the image.
+DISC = cosines([(30 + x, 30 + y, 0.1) for x in range(-4, 5) for y in range(-4, 5) if x * x + y * y < 17])
+
+
 def test_uncertainty_is_the_difference_of_two_runs(imager):
-    prefix, members = imager.image(observe(noise=0.5)), open_shelf("shelf")
+    prefix, members = imager.image(observe(DISC, noise=0.5)), open_shelf("shelf")
     sigma, options = imager.summary["noise_level"], {"grid": f"{prefix}.grid", "prefix": prefix, "threads": 1}
-    shelf = read(prefix, "model")
-    models = []
-    for member in members[:2]:
+    before, models = read(prefix, "model"), []
+    chosen = next(member for member in members if member.checksum == imager.summary["denoiser_sha256"])
+    for member in (*members[:2], chosen):
         pfb_airi.airi(
             **options | {"prefix": imager.folder / "other"}, denoiser=member.path, noise_level=sigma
         )
-        models.append(read(imager.folder / "other", "model"))
+        models.append(read(imager.folder / "other", "diffuse"))
+    shelf = models.pop()
     result = pfb_airi.uncertainty(**options, ensemble=[member.path for member in members[:2]])
     np.testing.assert_allclose(
         read(prefix, "uncertainty"), difference := np.abs(models[0] - shelf) / sigma, atol=1e-3
@@ -260,11 +265,11 @@ def test_uncertainty_is_the_difference_of_two_runs(imager):
     assert result["bands"][0]["percent_within_noise_in_emission"] == pytest.approx(
         100 * np.mean(difference[emission] < 1)
     )
-    assert np.array_equal(read(prefix, "model"), shelf) and not list(imager.folder.glob("*checkpoint*"))
+    assert np.array_equal(read(prefix, "model"), before) and not list(imager.folder.glob("*checkpoint*"))
 
 
 def test_uncertainty_never_compares_a_network_with_itself(imager):
-    prefix = imager.grid(observe(noise=1e-3), weight="briggs")
+    prefix = imager.grid(observe(DISC, noise=1e-4), weight="briggs")
     pfb_airi.uncertainty(grid=f"{prefix}.grid", prefix=prefix, max_iterations=200)
     (band,) = json.loads((imager.folder / f"{prefix.name}-uncertainty.json").read_text())["bands"]
     assert (

@@ -11,6 +11,7 @@ from pfb_airi.operators.noise import robust_rms
 from pfb_airi.products import beams
 from pfb_airi.products.run_images import Measured
 from pfb_airi.products.series_model import with_spectra
+from pfb_airi.sky import Components
 
 # Where the spectrum of a single band is sampled: evenly, with the same rms in ln(frequency) as its data.
 SAMPLES = np.array([-3, -1, 1, 3]) / np.sqrt(5)
@@ -61,17 +62,24 @@ class Smoothing:
         blank, image = ~np.isfinite(pixels), self.residual(band)
         noise = robust_rms(np.where(blank, 0, image))
         if not plane.per_beam:
-            image = beams.restore(np.where(blank, 0, pixels), self.beam, self.cell, self.threads)
-        if saved:
-            image += beams.restore_components(saved.components(plane), self.beam, self.cell, image.shape)
+            image = self._sky(
+                np.where(blank, 0, pixels), saved.components(plane) if saved else Components.none()
+            )
         image[blank] = np.nan
         return _with_rounding(plane, image, noise)
 
-    def diffuse_share(self, band: Measured) -> Array:
-        """How much of the brightness in each pixel is not that of fitted components."""
+    def _sky(self, diffuse: Array, components: Components) -> Array:
+        image = beams.restore(diffuse, self.beam, self.cell, self.threads)
+        return image + beams.restore_components(components, self.beam, self.cell, image.shape)
+
+    def shares(self, band: Measured) -> tuple[Array, Array]:
+        """The part of each pixel's brightness that is diffuse, and the part that has no fitted spectrum."""
         assert band.saved
-        diffuse = beams.restore(band.saved.diffuse(band.plane), self.beam, self.cell, self.threads)
-        return (diffuse / self.band_map(band).image.clip(1e-30)).clip(0, 1)
+        model = band.saved.whole(band.plane)
+        diffuse, components = model.planes[0], model.components
+        total, flat = self._sky(diffuse, components).clip(1e-30), ~components.flux[:, 1:].any(axis=1)
+        unfitted = self._sky(diffuse * (len(model.planes) == 1), components[np.flatnonzero(flat)])
+        return (self._sky(diffuse, Components.none()) / total).clip(0, 1), unfitted / total
 
     def parts_of_band(self, band: Measured) -> list[BandMap]:
         """A band that `has_own_spectrum`, as if its data had been divided into equal parts."""
@@ -79,9 +87,7 @@ class Smoothing:
         model, maps = band.saved.whole(band.plane), []
         series, noise = model.series, robust_rms(self.residual(band)) * np.sqrt(len(SAMPLES))
         for frequency in (series.reference * np.exp(SAMPLES * series.spread)).clip(series.low, series.high):
-            components = with_spectra(model.components, series.at(frequency))
-            image = beams.restore(model.diffuse(frequency), self.beam, self.cell, self.threads)
-            image += beams.restore_components(components, self.beam, self.cell, image.shape)
+            image = self._sky(model.diffuse(frequency), with_spectra(model.components, series.at(frequency)))
             (header := band.plane.header.copy())["CRVAL3"] = frequency
             maps.append(_with_rounding(replace(band.plane, header=header), image, noise))
         return maps

@@ -17,7 +17,7 @@ EXACT = "%s"
 
 
 def _spectrum_columns(components: Components, errors: Components, matrix: Array) -> dict[str, Column]:
-    matrix = np.vstack([matrix, np.zeros(len(matrix))])  # a flat spectrum has a slope too, which is zero
+    matrix = np.vstack([matrix, np.zeros(matrix.shape[1])])  # a flat spectrum has a slope too, which is zero
     terms = components.flux @ matrix.T
     flux, slope = terms.T[:2]
     measured = errors.flux[:, 1:2].any(axis=1) & (flux > 0)
@@ -38,7 +38,7 @@ def _spectrum_columns(components: Components, errors: Components, matrix: Array)
 def model_columns(model: FittedModel, series: Series) -> dict[str, Column]:
     components, errors, geometry = model.components, model.errors, model.geometry
     if not len(components):
-        components = errors = Components.none(series.terms)
+        components = errors = Components.none(len(model.basis))
     (x, y), (x_error, y_error) = components.position.T.astype(float), errors.position.T.astype(float)
     position, frame = np.stack([x, y], axis=1), geometry.centre.frame
     ra, dec = np.degrees(places.sky_positions(position, geometry, frame))
@@ -53,7 +53,7 @@ def model_columns(model: FittedModel, series: Series) -> dict[str, Column]:
         "dec": Column(dec, "declination", "deg", EXACT),
         "ra_error": Column(ra_error, "standard error towards the east, as an angle on the sky", "deg"),
         "dec_error": Column(dec_error, "standard error towards the north", "deg"),
-        **_spectrum_columns(components, errors, series_matrix(model.basis, series.reference)),
+        **_spectrum_columns(components, errors, series_matrix(model.basis, series.reference)[: series.terms]),
         "major": Column(major / ARCSEC, "FWHM of the source itself; 0 for a point", "arcsec"),
         "minor": Column(minor / ARCSEC, "FWHM across the major axis", "arcsec"),
         "angle": Column(np.degrees(angle), "of the major axis, from the image's north through east", "deg"),

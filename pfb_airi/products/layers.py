@@ -30,7 +30,7 @@ def _pixel_frequencies(uvw: Array, frequency: float, geometry: Geometry) -> Arra
 
 def _draw_faint(components: Components, planes: Array, highest: float) -> Components:
     """Add all but the brightest components to the planes, where that is accurate. Returns those left."""
-    highest, shape = math.ceil(50 * highest) / 50, planes.shape[1:]  # blocks then share their kernels
+    shape = planes.shape[1:]
     wanted, left = ~overhanging(components, shape), np.ones(len(components), bool)
     wanted[np.argsort(-np.abs(components.flux[:, 0]))[:SUMMED]] = False
     for reach in REACHES:

@@ -33,7 +33,8 @@ class LongKernel(Kernel):
 
     @property
     def _fit(self) -> tuple[Array, Array, Array]:
-        return _even_fit(self.width, min(self.highest, HIGHEST_FREQUENCY), self.looseness)
+        highest = math.ceil(100 * self.highest) / 100  # neighbouring bands and blocks then share the fit
+        return _even_fit(self.width, min(highest, HIGHEST_FREQUENCY), self.looseness)
 
 
 def extent(components: Components) -> Array:

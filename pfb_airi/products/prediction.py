@@ -18,7 +18,7 @@ from pfb_airi.operators import rephase
 from pfb_airi.operators.bands import Spectrum, band_limits
 from pfb_airi.operators.drawing import in_image
 from pfb_airi.products.layers import Layer
-from pfb_airi.products.saved_model import SavedModel, has_parts, open_saved
+from pfb_airi.products.saved_model import TERMS_CARD, SavedModel, has_parts, open_saved
 from pfb_airi.resources import require_memory
 from pfb_airi.sky import Components
 
@@ -133,11 +133,11 @@ class SkyModel:
         """The parts whose sum is the model in these channels."""
         saved, shares, layers = self.saved, spectrum.shares(frequency, smooth), []
         if saved and smooth:
-            # A model with a spectrum of its own takes its channels whole. A joint one takes them all.
+            # A band whose image has a spectrum takes its own channels whole. A joint model takes them all.
             owners = spectrum.owners(frequency) * (not saved.joint)
             for band in np.unique(owners):
                 series = saved.series(plane := self.planes[band])
-                if saved.joint or series.terms > 1:
+                if saved.joint or plane.header[TERMS_CARD] > 1:
                     shares[:, own := owners == band] = 0
                     spectra = series.at(frequency) * own[:, None]
                     layers.append(

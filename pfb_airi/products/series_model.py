@@ -40,6 +40,11 @@ def series_matrix(basis: SpectralBasis, reference: float) -> Array:
     return np.stack([np.pad(column, (0, len(basis) - len(column))) for column in columns], axis=1)
 
 
+def terms_in_use(model: FittedModel) -> int:
+    """The basis may have further terms, which neither the planes nor any component needed."""
+    return max(len(model.planes), int(np.flatnonzero(model.components.flux.any(axis=0)).max(initial=0)) + 1)
+
+
 def never_negative(model: FittedModel, frequencies: Sequence[float]) -> FittedModel:
     """The model with the spectrum of each pixel flattened just enough to be positive at these frequencies.
 
@@ -64,8 +69,8 @@ class SeriesModel:
 
     @staticmethod
     def of(model: FittedModel, series: Series) -> "SeriesModel":
-        matrix = series_matrix(model.basis, series.reference)
-        components = model.components if len(model.components) else Components.none(series.terms)
+        matrix = series_matrix(model.basis, series.reference)[: series.terms]
+        components = model.components if len(model.components) else Components.none(len(model.basis))
         planes = combine(matrix[: len(model.planes)], model.planes)
         return SeriesModel(series, planes, with_spectra(components, matrix))
 

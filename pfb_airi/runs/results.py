@@ -19,7 +19,7 @@ from pfb_airi.products.beams import convolve_with_psf
 from pfb_airi.products.fitted_model import FittedModel
 from pfb_airi.products.listed_sky import ListedSky
 from pfb_airi.products.psf_beams import psf_beams
-from pfb_airi.products.series_model import SeriesModel, combine, frequency_range, never_negative
+from pfb_airi.products.series_model import SeriesModel, combine, frequency_range, never_negative, terms_in_use
 from pfb_airi.runs.job import Job
 from pfb_airi.runs.solution import Solution
 
@@ -70,7 +70,7 @@ class _Shown:
         low, high = fitted.channel_range or frequency_range(facts)
         limits = float(min(low, *shown)), float(max(high, *shown))
         series = Series(
-            int(band), shown[0], *limits, float(fitted.basis.spread), len(fitted.basis), float(share)
+            int(band), shown[0], *limits, float(fitted.basis.spread), terms_in_use(fitted), float(share)
         )
         model = SeriesModel.of(never_negative(fitted, shown), series)
         shape = store.geometry.shape

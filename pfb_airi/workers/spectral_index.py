@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 FITTED_PIXELS = 2**18  # how many are fitted at once, which bounds the memory
 SIGNIFICANT = 2.0  # standard errors, beyond which the residuals overrule a model's index
 INDEX_SCATTER = 1.0  # of real sources' indices about the typical one
+MOST_UNFITTED = 0.1  # of a pixel's brightness, that may come from sources whose spectra were held flat
 HALF_PULLED = 0.2  # in simulations, an index with this error is pulled half way to the typical one
 
 
@@ -131,7 +132,9 @@ def run(options: SpectralIndexOptions) -> dict[str, Any]:
         change, error = _correction(bands, fitting, smoothing)
         fit = np.stack([fit[0] + change, np.maximum(fit[1], np.nan_to_num(error))])
     elif not bands[1:]:
-        fit[1] = np.hypot(fit[1], _pull(fit[1]) * fitting.values(smoothing.diffuse_share(bands[0])))
+        diffuse, unfitted = map(fitting.values, smoothing.shares(bands[0]))
+        error = np.hypot(fit[1], _pull(fit[1]) * diffuse + INDEX_SCATTER * unfitted)
+        fit[1] = np.where(unfitted < MOST_UNFITTED, error, np.nan)
     maps = np.full((2, pixels), np.nan, np.float32)
     maps[:, fitting.pixels] = np.where(fit[1] <= options.max_error, fit, np.nan)
     maps[0] *= 1 if options.sign == "minus" else -1
