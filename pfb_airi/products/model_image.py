@@ -36,6 +36,16 @@ class LongKernel(Kernel):
         highest = math.ceil(100 * self.highest) / 100  # neighbouring bands and blocks then share the fit
         return _even_fit(self.width, min(highest, HIGHEST_FREQUENCY), self.looseness)
 
+    def draw(self, components: Components, planes: Array) -> None:
+        """A point's patch is the product of a row and a column, which is far quicker than the whole fit."""
+        wide = np.abs(components.covariance).sum(axis=1) > 0
+        super().draw(components[wide], planes)
+        (frequency, matrix, _), origins = self._fit, self.origins(points := components[~wide])
+        lines = (np.exp(-2j * np.pi * (points.position - origins)[..., None] * frequency) @ matrix.T).real
+        for (x, y), (row, column), flux in zip(origins, lines, points.flux[:, : len(planes)], strict=True):
+            patch = planes[: len(flux), y : y + self.width, x : x + self.width]
+            patch += np.outer(flux, column)[..., None] * row
+
 
 def extent(components: Components) -> Array:
     """How far each component reaches from its centre, in pixels."""
