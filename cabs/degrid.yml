@@ -75,7 +75,8 @@ cabs:
         dtype: bool
         default: false
       spectrum:
-        info: Between bands, interpolate the model (smooth) or hold each band's, as WSClean does (steps).
+        info: Give each channel the fitted spectrum, or else the line between the bands' models (smooth); or hold
+          each band's model, as WSClean does (steps).
         dtype: str
         default: smooth
         choices:

@@ -311,6 +311,12 @@ cabs:
           implicit: =IF(EXISTS('{current.prefix}-MFS-image.fits'), GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-image.fits'),
             GLOB('{current.prefix}-image.fits'))
           must_exist: true
+      terms:
+        info: The terms images, if the run has any.
+        dtype: List[File]
+        implicit: =IF(EXISTS('{current.prefix}-MFS-terms.fits'), GLOB('{current.prefix}-MFS-terms.fits'), IF(EXISTS('{current.prefix}-terms.fits'),
+          GLOB('{current.prefix}-terms.fits'), GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-terms.fits')))
+        must_exist: false
       summary:
         file:
           info: PREFIX-summary.json.

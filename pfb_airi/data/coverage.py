@@ -62,6 +62,12 @@ class Channels:
     weight: Array  # the imaging weight of each
     highest: float  # the highest spatial frequency along either axis of the image, in cycles per pixel
 
+    @property
+    def range(self) -> tuple[float, float]:
+        """The lowest and the highest frequency that has data."""
+        used = self.frequency[self.weight > 0]
+        return float(used.min()), float(used.max())
+
     @staticmethod
     def of(measurement: Measurement) -> "Channels":
         geometry = measurement.store.geometry

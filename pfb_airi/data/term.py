@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pfb_airi.core import Array, Band, Geometry
 from pfb_airi.data.approximations import Approximations
-from pfb_airi.data.coverage import joint_image
+from pfb_airi.data.coverage import Channels, joint_image
 from pfb_airi.data.measurement import Measurement, Prediction
 from pfb_airi.interfaces import Hessian
 from pfb_airi.operators.drawing import Kernel, draw_exactly, in_image
@@ -35,7 +35,7 @@ class VisibilityTerm:
     measurement: Measurement
     band: Band  # the figures of all its bands together
     basis: SpectralBasis
-    highest_frequency: float  # in the data, in cycles per pixel
+    channels: Channels
     approximations: Approximations
     device: torch.device
     planes: int = 1
@@ -66,7 +66,7 @@ class VisibilityTerm:
     @cached_property
     def kernel(self) -> Kernel:
         """The quick one with which components are drawn between major cycles."""
-        return Kernel(self.geometry.shape, self.highest_frequency)
+        return Kernel(self.geometry.shape, self.channels.highest)
 
     def tensor(self, values: Array) -> Tensor:
         return torch.from_numpy(np.array(values, np.float32, copy=None)).to(self.device)

@@ -88,7 +88,7 @@ class DirectFit:
         """The components after one Gauss-Newton step, and about the largest change, in units of flux."""
         gradient[~outside, : SHAPES - 1 + data.planes] = 0
         equations = NormalEquations(old, self.baselines, data.basis.scales)
-        equations.choose_sizes(gradient, np.full(len(old), noise), strict=True)
+        equations.choose_sizes(gradient, np.full(len(old), noise))
         step = equations.solve(gradient)
         # A term is kept if it is significant, or if a higher one is.
         terms = old.flux[:, 1:] + step[:, SHAPES:]

@@ -19,10 +19,10 @@ from pfb_airi.operators.drawing import spectra
 from pfb_airi.sky import Components
 
 SHAPES = 6
-DAMPING = 1e-3  # Levenberg and Marquardt's, for pairs so close that the data can hardly separate them
+DAMPING = 3e-3  # Levenberg and Marquardt's, for pairs so close that the data can hardly separate them
 LARGEST_GROUP = 8  # of components that are solved together
-RESOLVED = 4.0  # standard errors by which the data must call for a size before a point is given one
-UNRESOLVED = 3.0  # and under which a size is taken away again
+RESOLVED = 3.5  # standard errors by which the data must call for a size before a point is given one
+UNRESOLVED = 2.5  # and under which a size is taken away again
 
 
 def derivatives(u: Array, v: Array) -> Array:
@@ -33,7 +33,7 @@ def derivatives(u: Array, v: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Baselines:
-    """A few hundred spatial frequencies, in cycles per pixel, that stand for all the data."""
+    """About a thousand spatial frequencies, in cycles per pixel, that stand for all the data."""
 
     u: Array
     v: Array
@@ -47,7 +47,7 @@ class Baselines:
         weight, noise = (plane.ravel() / plane.sum(dtype=float) for plane in (signal_density, noise_density))
         side = np.where(v < 0, -1, 1)  # a sample and its conjugate say the same
         u, v = u * side, v * side
-        cell = max(math.sqrt(weight @ (u**2 + v**2)) / 4, frequency[1])
+        cell = max(math.sqrt(weight @ (u**2 + v**2)) / 8, frequency[1])
         _, bins = np.unique(np.rint(u / cell) + 4096 * np.rint(v / cell), return_inverse=True)
         u, v, noise, total = (np.bincount(bins, values) for values in (u * weight, v * weight, noise, weight))
         used = total > 0
@@ -60,6 +60,11 @@ class Baselines:
         moments = np.linalg.eigvalsh((spread * self.weight) @ spread.T).clip(1e-5)
         minor, major = FWHM / (2 * np.pi * np.sqrt(moments[::-1]))
         return float(minor), float(major)
+
+    @property
+    def width(self) -> float:
+        """Of a round beam of the same area."""
+        return math.sqrt(math.prod(self.beam))
 
     def curvature(self, components: Components, groups: Array, weight: Array) -> Array:
         """The normal matrix of each group, for indices [group, member]."""
@@ -105,17 +110,12 @@ def _inverse(matrices: Array) -> Array:
     return inverse * free[..., None] * free[..., None, :]
 
 
-def _matrices(covariance: Array) -> Array:
+def as_matrices(covariance: Array) -> Array:
     return covariance[:, [[0, 1], [1, 2]]]
 
 
-def _covariances(variances: Array, axes: Array) -> Array:
+def as_covariances(variances: Array, axes: Array) -> Array:
     return ((axes * variances[:, None]) @ axes.transpose(0, 2, 1)).reshape(-1, 4)[:, [0, 1, 3]]
-
-
-def principal_variances(components: Components) -> Array:
-    """[component, 2]: along the minor and the major axis."""
-    return np.linalg.eigvalsh(_matrices(components.covariance))
 
 
 def _turned(axes: Array) -> Array:
@@ -142,81 +142,68 @@ class NormalEquations:
     def __init__(self, components: Components, baselines: Baselines, scales: Array) -> None:
         self.components, self.baselines, self.scales = components, baselines, scales
         self.labels = _labels(components.position, 1.2 * baselines.beam[1])
-        self.groups = [
-            (groups, baselines.curvature(components, groups, baselines.weight))
-            for groups in _batches(self.labels)
-        ]
-        self.variances, self.axes = np.linalg.eigh(_matrices(components.covariance))
+        self.batches = list(_batches(self.labels))
+        self.matrices = [baselines.curvature(components, groups, baselines.weight) for groups in self.batches]
+        self.variances, self.axes = np.linalg.eigh(as_matrices(components.covariance))
         self.sized = self.variances > 1e-9  # [component, 2]: whether the size along each axis is fitted
+        self.inverses = self._inverses(self.sized)
 
-    def _inverses(self, sized: Array) -> Iterator[tuple[Array, Array, Array]]:
-        """For each batch of groups: its indices, and the inverse normal matrices of shapes and of fluxes."""
-        turn = _turned(self.axes)
-        turn[:, :, 3:] *= np.stack([sized[:, 0], sized[:, 1], sized[:, 1]], axis=1)[:, None]
-        for groups, matrix in self.groups:
-            count, size = groups.shape
-            blocks = np.einsum("gmij,mn->gminj", turn[groups], np.eye(size)).reshape(count, *matrix.shape[1:])
-            back = blocks.transpose(0, 2, 1)
-            yield (
-                groups,
-                blocks @ _inverse(back @ matrix @ blocks) @ back,
-                _inverse(matrix[:, ::SHAPES, ::SHAPES]),
-            )
+    def _inverses(self, sized: Array) -> list[Array]:
+        """Of each batch's matrices, with the sizes that are not fitted held fixed."""
+        turn, inverses = _turned(self.axes), []
+        turn[:, :, 3:] *= sized[:, None, [0, 1, 1]]
+        for groups, matrix in zip(self.batches, self.matrices, strict=True):
+            blocks = np.einsum("gmij,mn->gminj", turn[groups], np.eye(groups.shape[1])).reshape(matrix.shape)
+            inverses.append(blocks @ _inverse(blocks.mT @ matrix @ blocks) @ blocks.mT)
+        return inverses
 
-    def _solved(self, inverses: list[tuple[Array, Array, Array]], gradient: Array) -> Array:
-        step = np.zeros_like(gradient)
-        for groups, shapes, fluxes in inverses:
-            step[groups, :SHAPES] = (shapes @ gradient[groups, :SHAPES].reshape(len(groups), -1, 1)).reshape(
-                *groups.shape, SHAPES
-            )
-            step[groups, SHAPES:] = fluxes @ gradient[groups, SHAPES:]
-        step[:, SHAPES:] /= self.scales[1 : step.shape[1] - SHAPES + 1] ** 2
+    def _shape_step(self, inverses: list[Array], gradient: Array) -> Array:
+        step = np.zeros((len(gradient), SHAPES))
+        for groups, inverse in zip(self.batches, inverses, strict=True):
+            solved = inverse @ gradient[groups, :SHAPES].reshape(len(groups), -1, 1)
+            step[groups] = solved.reshape(*groups.shape, SHAPES)
         return step
 
-    def _covariance(self, inverses: list[tuple[Array, Array, Array]]) -> Array:
-        """[component, 6, 6], for an image noise of 1. Imaging weights make it larger than the inverse."""
+    def _covariance(self, inverses: list[Array]) -> Array:
+        """[component, 6, 6], for an image noise of 1. Imaging weights make it differ from the inverse."""
         result = np.zeros((len(self.components), SHAPES, SHAPES))
-        for groups, inverse, _ in inverses:
+        for groups, inverse in zip(self.batches, inverses, strict=True):
             spread = (
                 inverse @ self.baselines.curvature(self.components, groups, self.baselines.noise) @ inverse
             )
-            blocks = spread.reshape(*groups.shape, SHAPES, -1, SHAPES)
-            result[groups] = np.einsum("gmimj->gmij", blocks)
+            result[groups] = np.einsum("gmimj->gmij", spread.reshape(*groups.shape, SHAPES, -1, SHAPES))
         return result
 
-    def choose_sizes(self, gradient: Array, noise: Array, strict: bool) -> None:
-        """Decide along which axes each component has a size. `noise` is the image's rms near each.
-
-        If `strict`, a size must be significant. Otherwise it need only be positive, which keeps the pixels
-        from taking the wings of a resolved source before its size could be measured.
-        """
-        free = list(self._inverses(np.ones_like(self.sized)))
-        flux = self.components.flux[:, 0]
-        wanted = _matrices(
-            self.components.covariance * flux[:, None] + self._solved(free, gradient)[:, 3:SHAPES]
-        )
+    def choose_sizes(self, gradient: Array, noise: Array) -> None:
+        """Give a size to each component for which that is significant, for its `noise` in flux."""
+        free, flux = self._inverses(np.ones_like(self.sized)), self.components.flux[:, :1]
+        wanted = as_matrices(self.components.covariance * flux + self._shape_step(free, gradient)[:, 3:])
         points = ~self.sized[:, 1]
         self.axes[points] = np.linalg.eigh(wanted[points])[1]
-        values = np.einsum("nia,nij,nja->na", self.axes, wanted, self.axes)
-        if strict:
-            x, y = self.axes[:, 0], self.axes[:, 1]
-            along = np.stack([x * x, 2 * x * y, y * y], axis=1)
-            variance = np.einsum("nia,nij,nja->na", along, self._covariance(free)[:, 3:, 3:], along)
-            values = values - np.where(self.sized, UNRESOLVED, RESOLVED) * noise[:, None] * np.sqrt(
-                variance.clip(0)
-            )
-        self.sized = values > 0
+        # The test is on the sum of the two variances, which is measured better than either.
+        covariance = self._covariance(free)
+        error = np.sqrt((covariance[:, 3, 3] + covariance[:, 5, 5] + 2 * covariance[:, 3, 5]).clip(0))
+        variances = np.einsum("nia,nij,nja->na", self.axes, wanted, self.axes)
+        resolved = variances.clip(0).sum(axis=1) > np.where(points, RESOLVED, UNRESOLVED) * noise * error
+        self.sized = (variances > 0) & resolved[:, None]
         self.sized[:, 0] &= self.sized[:, 1]
-        self.inverses = list(self._inverses(self.sized))
+        self.inverses = self._inverses(self.sized)
 
-    def solve(self, gradient: Array) -> Array:
-        """The Gauss-Newton step. Call `choose_sizes` first."""
-        return self._solved(self.inverses, gradient)
+    def solve(self, gradient: Array, prior_weight: Array | float = 0.0) -> Array:
+        """The Gauss-Newton step. `prior_weight` adds to the curvature of each further spectral term."""
+        terms = gradient[:, SHAPES:].copy()
+        extra = np.broadcast_to(prior_weight, terms.shape)
+        for groups, matrix in zip(self.batches, self.matrices, strict=True):
+            for term in range(terms.shape[1]):
+                curvature = matrix[:, ::SHAPES, ::SHAPES] * self.scales[term + 1] ** 2
+                curvature = curvature + np.eye(groups.shape[1]) * extra[groups, term, None]
+                terms[groups, term] = (_inverse(curvature) @ terms[groups, term, None])[..., 0]
+        return np.hstack([self._shape_step(self.inverses, gradient), terms])
 
     def first_step(self) -> Array:
         """The change that takes away the sizes which `choose_sizes` did not keep, [component, 6]."""
         step = np.zeros((len(self.components), SHAPES))
-        step[:, 3:] = -_covariances(self.variances * ~self.sized, self.axes) * self.components.flux[:, :1]
+        step[:, 3:] = -as_covariances(self.variances * ~self.sized, self.axes) * self.components.flux[:, :1]
         return step
 
     def moved(self, step: Array) -> Components:
@@ -229,14 +216,13 @@ class NormalEquations:
         shift = changes[:, :2].clip(-reach, reach)
         # A linear step in position has widened the source by the square of that step.
         growth = changes[:, 2:].clip(-(reach**2), reach**2) - shift[:, [0, 0, 1]] * shift[:, [0, 1, 1]]
-        variances, axes = np.linalg.eigh(_matrices(old.covariance + growth))
-        return Components(old.position + shift, _covariances(variances.clip(0) * self.sized, axes), flux)
+        variances, axes = np.linalg.eigh(as_matrices(old.covariance + growth))
+        return Components(old.position + shift, as_covariances(variances.clip(0) * self.sized, axes), flux)
 
     def errors(self, noise: Array) -> Components:
         """Standard errors. That of a flux allows for a size, since the pixels could hold a little of it."""
         held, free = (
-            np.sqrt(np.einsum("nii->ni", self._covariance(list(self._inverses(sized)))).clip(0))
-            * noise[:, None]
+            np.sqrt(np.einsum("nii->ni", self._covariance(self._inverses(sized))).clip(0)) * noise[:, None]
             for sized in (self.sized, np.ones_like(self.sized))
         )
         flux = self.components.flux

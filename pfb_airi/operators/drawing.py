@@ -6,7 +6,7 @@ and only loosely at higher ones. The same fit gives a one-sided kernel at the im
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -33,17 +33,25 @@ def spectra(components: Components, origins: Array, u: Array, v: Array) -> Array
     return result
 
 
+def _beyond_bilinear(components: Components) -> tuple[Array, Array]:
+    """The variances and axes that are left once the nearest four pixels have shared out each centre."""
+    fraction = components.position % 1
+    matrices = components.covariance[:, [[0, 1], [1, 2]]] - np.eye(2) * (fraction * (1 - fraction))[:, None]
+    return np.linalg.eigh(matrices)
+
+
+def held_by_pixels(components: Components) -> Array:
+    """Which components are wide enough, or near enough to a pixel, for positive pixels to hold."""
+    return _beyond_bilinear(components)[0][:, 0] > -0.02
+
+
 @lru_cache(32)
-def _fit_matrix(width: int, highest: float, looseness: float) -> tuple[Array, Array, Array]:
-    """Frequencies, the matrix from a spectrum at those to the best pixels, and the one back again."""
-    count = math.ceil(2 * width * highest) + 8
-    inside = highest * np.cos(np.pi * (np.arange(count) + 0.5) / count)  # dense near the ends, as errors are
-    count = math.ceil(width * (0.5 - highest)) + 2
-    beyond = highest + (0.5 - highest) * (np.arange(count) + 0.5) / count
-    frequency = np.concatenate([inside, beyond, -beyond])
+def _fit_matrix(width: int, highest: float, looseness: float) -> tuple[Array, Array]:
+    """Frequencies, and the matrix from a spectrum at those to the pixels that fit it best."""
+    frequency = np.union1d(np.linspace(-0.5, 0.5, width * 3 // 2 + 16), [-highest, highest])
     weight = np.where(np.abs(frequency) <= highest, 1, looseness)
     transform = np.exp(-2j * np.pi * np.outer(frequency, np.arange(width)))
-    return frequency, np.linalg.pinv(weight[:, None] * transform, 1e-14) * weight, transform
+    return frequency, np.linalg.pinv(weight[:, None] * transform) * weight
 
 
 @dataclass(frozen=True)
@@ -58,8 +66,13 @@ class Kernel:
         return min(2 * self.reach, *self.shape)
 
     @property
-    def _fit(self) -> tuple[Array, Array, Array]:
-        return _fit_matrix(self.width, min(self.highest, HIGHEST_FREQUENCY), self.looseness)
+    def _edge(self) -> float:
+        """`highest`, rounded up so that neighbouring bands and blocks share their fits."""
+        return min(math.ceil(100 * self.highest) / 100, HIGHEST_FREQUENCY)
+
+    @property
+    def _fit(self) -> tuple[Array, Array]:
+        return _fit_matrix(self.width, self._edge, self.looseness)
 
     @property
     def frequencies(self) -> tuple[Array, Array]:
@@ -82,24 +95,72 @@ class Kernel:
         matrix = self._fit[1].astype(spectrum.dtype)
         return (matrix @ spectrum @ matrix.T).real.reshape(*spectrum.shape[:-2], -1)
 
-    def draw(self, components: Components, planes: Array) -> None:
-        """Add components to contiguous planes. Their fluxes in further planes are left out."""
+    def positive_patches(self, components: Components) -> Array:
+        """Positive pixels of unit flux, [component, y, x], with the right centre and about the size."""
+        variances, axes = _beyond_bilinear(components)
+        inverse = (axes / variances.clip(1e-2)[:, None]) @ axes.mT
+        corner, fraction = np.divmod(components.position - self.origins(components), 1)
+        x, y = (np.arange(-1, self.width) - values[:, None] for values in corner.clip(0, self.width - 1).T)
+        x, y, (xx, xy, _, yy) = x[:, None], y[..., None], inverse.reshape(-1, 4, 1, 1).transpose(1, 0, 2, 3)
+        blob = np.exp(-(xx * x**2 + 2 * xy * x * y + yy * y**2) / 2)
+        right, up = (fraction * (corner >= 0)).T[..., None, None]
+        blob = (1 - right) * blob[..., 1:] + right * blob[..., :-1]
+        blob = (1 - up) * blob[:, 1:] + up * blob[:, :-1]
+        return blob / blob.sum(axis=(1, 2), keepdims=True)
+
+    def _add(self, components: Components, planes: Array, patches_of: Callable[[Components], Array]) -> None:
         step = max(1, 2**18 // self.width**2)
         for start in range(0, len(components), step):
             some = components[start : start + step]
-            patches = self.patches(spectra(some, self.origins(some), *self.frequencies))
-            for plane, flux in zip(planes, some.flux.T, strict=False):
-                values = (patches * flux[:, None]).astype(plane.dtype)
-                np.add.at(plane.reshape(-1), self.pixels(some).ravel(), values.ravel())
+            patches = patches_of(some).reshape(-1, self.width, self.width)
+            for (x, y), patch, flux in zip(
+                self.origins(some), patches, some.flux[:, : len(planes)], strict=True
+            ):
+                planes[: len(flux), y : y + self.width, x : x + self.width] += flux[:, None, None] * patch
+
+    def _spectra(self, components: Components) -> Array:
+        return spectra(components, self.origins(components), *self.frequencies)
+
+    def _point_patches(self, points: Components) -> Array:
+        """A point's patch is the product of a row and a column, which is far quicker than the whole fit."""
+        frequency, matrix = self._fit
+        lines = (
+            np.exp(-2j * np.pi * (points.position - self.origins(points))[..., None] * frequency) @ matrix.T
+        )
+        return lines[:, 1, :, None].real * lines[:, 0, None].real
+
+    def draw(self, components: Components, planes: Array) -> None:
+        """Add components to planes. Their fluxes in further planes are left out."""
+        wide = np.abs(components.covariance).sum(axis=1) > 0
+        self._add(components[wide], planes, lambda some: self.patches(self._spectra(some)))
+        self._add(components[~wide], planes, self._point_patches)
+
+    def draw_gently(self, components: Components, planes: Array) -> None:
+        """Draw positive patches, and correct them only at the frequencies that the data hold."""
+        u, v = self.frequencies
+        transform, measured = (
+            np.exp(-2j * np.pi * v * np.arange(self.width)),
+            np.maximum(abs(u), abs(v)) <= self._edge,
+        )
+
+        def corrected(some: Components) -> Array:
+            blobs = self.positive_patches(some)
+            missing = (self._spectra(some) - transform @ blobs @ transform.T) * measured
+            return blobs + self.patches(missing).reshape(blobs.shape)
+
+        self._add(components, planes, corrected)
 
     def errors(self, components: Components) -> tuple[Array, Array]:
-        """For a point of unit flux at each place: the rms error in its visibilities, and its pixels' norm."""
-        frequency, matrix, transform = self._fit
-        wanted = np.exp(-2j * np.pi * (components.position - self.origins(components))[..., None] * frequency)
-        pixels = wanted @ matrix.T
-        wrong = (pixels @ transform.T - wanted)[
-            ..., np.abs(frequency) <= min(self.highest, HIGHEST_FREQUENCY)
-        ]
+        """For each component, at unit flux: the rms error in its visibilities, and its pixels' norm."""
+        offsets = (components.position - self.origins(components))[..., None]
+        variances = components.covariance[:, [0, 2], None]
+
+        def along_axes(frequency: Array) -> Array:
+            return np.exp(-2j * np.pi * offsets * frequency - 2 * np.pi**2 * variances * frequency**2)
+
+        pixels = along_axes(self._fit[0]) @ self._fit[1].T
+        tested = np.linspace(0, min(self.highest, HIGHEST_FREQUENCY), 2 * self.width)
+        wrong = pixels @ np.exp(-2j * np.pi * np.outer(np.arange(self.width), tested)) - along_axes(tested)
         return np.sqrt((np.abs(wrong) ** 2).mean(axis=2).sum(axis=1)), np.linalg.norm(pixels, axis=2).prod(1)
 
 

@@ -7,6 +7,8 @@ from numpy.polynomial import polynomial
 
 from pfb_airi.core import Array
 
+TYPICAL_INDEX = 0.7  # alpha of synchrotron emission, in S ~ frequency^-alpha
+
 
 @dataclass(frozen=True, eq=False)
 class SpectralBasis:

@@ -16,10 +16,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pfb_airi.interfaces import Constraint, Denoiser, ImagePrior, NoiseLevel, Saved
-from pfb_airi.operators.spectrum import SpectralBasis
+from pfb_airi.operators.spectrum import TYPICAL_INDEX, SpectralBasis
 from pfb_airi.priors.planes import FixedDenoiser
 
-TYPICAL_INDEX = 0.7  # alpha of synchrotron emission, in S ~ frequency^-alpha
 # The sides of patches in pixels, and the scatter that the spectral index has from one patch to the next.
 INDEX_SCATTER = ((32, 1.0), (4, 0.3), (1, 0.3))
 

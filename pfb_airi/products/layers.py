@@ -9,9 +9,9 @@ from pfb_airi.core import LIGHT_SPEED, Array, Geometry, Visibilities
 from pfb_airi.io.fits import Plane, read_cube
 from pfb_airi.io.stores import MOST_CHANNELS
 from pfb_airi.operators import direct_sum
-from pfb_airi.operators.drawing import draw_exactly
+from pfb_airi.operators.drawing import Kernel, draw_exactly
 from pfb_airi.operators.gridder import Gridder
-from pfb_airi.products.model_image import LOOSENESS, LongKernel, extent, overhanging
+from pfb_airi.products.model_image import LOOSENESS, extent, overhanging
 from pfb_airi.sky import Components
 
 ACCURACY = 1e-5
@@ -35,7 +35,7 @@ def _draw_faint(components: Components, planes: Array, highest: float) -> Compon
     wanted[np.argsort(-np.abs(components.flux[:, 0]))[:SUMMED]] = False
     for reach in REACHES:
         tried = wanted & left & (extent(components) <= reach / 2)
-        kernel, allowed = LongKernel(shape, highest, reach, LOOSENESS[-1]), np.full(tried.sum(), ACCURACY)
+        kernel, allowed = Kernel(shape, highest, reach, LOOSENESS[-1]), np.full(tried.sum(), ACCURACY)
         left[tried] = draw_exactly(components[tried], planes, [kernel], allowed, ACCURACY)
     return components[left]
 

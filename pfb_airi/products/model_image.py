@@ -1,12 +1,19 @@
 """Drawing components into a model image, from which any program can predict their visibilities."""
 
 import math
-from functools import lru_cache
 
 import numpy as np
 
 from pfb_airi.core import Array
-from pfb_airi.operators.drawing import HIGHEST_FREQUENCY, Kernel, draw_exactly, in_image, spectra
+from pfb_airi.operators.drawing import (
+    HIGHEST_FREQUENCY,
+    Kernel,
+    draw_exactly,
+    held_by_pixels,
+    in_image,
+    spectra,
+)
+from pfb_airi.products.fitted_model import FittedModel
 from pfb_airi.sky import Components
 
 # A longer kernel keeps its errors closer to the pixels' own frequency, where even a narrow beam hides
@@ -17,34 +24,8 @@ NOISE_SHARE = 0.03  # the error that is allowed in a component's visibilities, o
 ACCURACY = 1e-5, 1e-3  # the least and the most relative error that is allowed
 ROUNDING = 1e-4  # the default accuracy of WSClean's gridder
 LARGEST_NORM = 10.0  # of a component's pixels, over its flux
+FINEST_DETAIL = 300  # the signal to noise from which a point is drawn right beyond the longest baseline too
 TAIL = 5  # standard deviations, beyond which a Gaussian is negligible
-
-
-@lru_cache(32)
-def _even_fit(width: int, highest: float, looseness: float) -> tuple[Array, Array, Array]:
-    frequency = np.union1d(np.linspace(-0.5, 0.5, width * 3 // 2 + 16), [-highest, highest])
-    weight = np.where(np.abs(frequency) <= highest, 1, looseness)
-    transform = np.exp(-2j * np.pi * np.outer(frequency, np.arange(width)))
-    return frequency, np.linalg.pinv(weight[:, None] * transform) * weight, transform
-
-
-class LongKernel(Kernel):
-    """It is fitted at evenly spaced frequencies, which keeps it stable at any width."""
-
-    @property
-    def _fit(self) -> tuple[Array, Array, Array]:
-        highest = math.ceil(100 * self.highest) / 100  # neighbouring bands and blocks then share the fit
-        return _even_fit(self.width, min(highest, HIGHEST_FREQUENCY), self.looseness)
-
-    def draw(self, components: Components, planes: Array) -> None:
-        """A point's patch is the product of a row and a column, which is far quicker than the whole fit."""
-        wide = np.abs(components.covariance).sum(axis=1) > 0
-        super().draw(components[wide], planes)
-        (frequency, matrix, _), origins = self._fit, self.origins(points := components[~wide])
-        lines = (np.exp(-2j * np.pi * (points.position - origins)[..., None] * frequency) @ matrix.T).real
-        for (x, y), (row, column), flux in zip(origins, lines, points.flux[:, : len(planes)], strict=True):
-            patch = planes[: len(flux), y : y + self.width, x : x + self.width]
-            patch += np.outer(flux, column)[..., None] * row
 
 
 def extent(components: Components) -> Array:
@@ -61,7 +42,7 @@ def overhanging(components: Components, shape: tuple[int, ...]) -> Array:
 def _draw_as_well_as_possible(component: Components, planes: Array, kernels: list[Kernel]) -> None:
     """Use the last of the kernels whose pixels are not too large, or else a looser one than any of them."""
     first = kernels[0]
-    looser = [LongKernel(first.shape, first.highest, first.reach, looseness) for looseness in (0.1, 1.0)]
+    looser = [Kernel(first.shape, first.highest, first.reach, looseness) for looseness in (0.1, 1.0)]
     for kernel in [*kernels[::-1], *looser]:
         spectrum = spectra(component, kernel.origins(component), *kernel.frequencies)
         if np.linalg.norm(kernel.patches(spectrum)) <= LARGEST_NORM:
@@ -83,10 +64,25 @@ def drawn(components: Components, shape: tuple[int, int], highest: float, noise:
     least = extent(components) + 1.6 / (0.5 - min(highest, HIGHEST_FREQUENCY))
     ranks = np.maximum(np.searchsorted(limits, strength), np.searchsorted(reaches[:-1], least))
     left = overhanging(components, shape)
-    for rank in np.unique(ranks):
-        kernels: list[Kernel] = [LongKernel(shape, highest, int(reaches[rank]), loose) for loose in LOOSENESS]
-        tried = (ranks == rank) & ~left
+    # A sinc kernel rings along its row and its column. A source that pixels can hold, or that is too faint
+    # for its finest detail to matter, is drawn as positive pixels and the small correction that they need.
+    margin = np.minimum(components.position, np.array(shape[::-1]) - 1 - components.position).min(axis=1)
+    gentle = (
+        (held_by_pixels(components) | (strength < FINEST_DETAIL)) & (margin > least) & (least < reaches[2])
+    )
+    for rank in np.unique(shortest := np.searchsorted(reaches, least[gentle])):
+        chosen = np.flatnonzero(gentle)[shortest == rank]
+        Kernel(shape, highest, int(reaches[rank]), LOOSENESS[-1]).draw_gently(components[chosen], planes)
+    for rank in np.unique(ranks[~gentle]):
+        kernels: list[Kernel] = [Kernel(shape, highest, int(reaches[rank]), loose) for loose in LOOSENESS]
+        tried = (ranks == rank) & ~left & ~gentle
         left[tried] = draw_exactly(components[tried], planes, kernels, allowed[tried], ROUNDING)
-        for index in np.flatnonzero((ranks == rank) & left):
+        for index in np.flatnonzero((ranks == rank) & left & ~gentle):
             _draw_as_well_as_possible(components[index : index + 1], planes, kernels)
     return planes
+
+
+def whole_image(model: FittedModel, frequency: float) -> Array:
+    """The diffuse emission and the components that are on the image, at one frequency."""
+    points = drawn(model.components_at(frequency), model.geometry.shape, model.highest_frequency, model.noise)
+    return model.diffuse(frequency) + points[0]

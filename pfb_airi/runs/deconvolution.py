@@ -1,7 +1,6 @@
 """Deconvolving one band, or all the bands together, with checkpoints."""
 
 import logging
-import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -95,11 +94,11 @@ def solve_jointly(job: Job, cluster: Cluster) -> Iterator[Solution]:
             checkpoint.save(run.saved())
             state, data = run.solver.state, run.data
             combined = state.residual[0].cpu().numpy() * np.float32(data.residual_unit)
-            beam = math.sqrt(math.prod(run.baselines.beam))
+            beam = run.baselines.width
             finder = LineFinder(joint_image(store, bands, "dirty") - combined, combined, beam)
             for index, residual in data.measurement.band_residuals(data.prediction(state.checked_sky)):
                 seek = job.options.join_bands == "auto" and state.noise.is_final
-                if seek and finder.has_line(residual, store.bands[index].image_noise):
+                if seek and finder.has_line(residual, store.bands[index].image_noise * state.noise.excess):
                     log.info(
                         "band %d differs from a smooth spectrum, as a spectral line does, so each band is "
                         "imaged alone; --join-bands false goes straight to that",

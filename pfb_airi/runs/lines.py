@@ -21,11 +21,13 @@ class LineFinder:
         on, near = (ndimage.maximum_filter(brightness, 2 * round(beams * beam) + 1) for beams in (1, NEARBY))
         self.allowed = ON_SOURCE * on + NEAR_SOURCE * near
 
-    def has_line(self, residual: Array, thermal_rms: float) -> bool:
+    def has_line(self, residual: Array, noise: float) -> bool:
+        """`noise` is the rms that the band's residual should have, from noise and errors in the data."""
         difference = residual - self.residual
         for beams in SMOOTHING:
-            smooth = ndimage.gaussian_filter(difference, beams * self.beam / FWHM) if beams else difference
-            rms = max(robust_rms(smooth), 0 if beams else thermal_rms)
+            smooth = ndimage.gaussian_filter(difference, beams * self.beam / FWHM, mode="constant")
+            # A strong line raises the rms of the whole band, with its own emission or its sidelobes.
+            rms = min(max(robust_rms(smooth), 0 if beams else noise), 3 * noise)
             if (np.abs(smooth) > DETECTED * rms + self.allowed).any():
                 return True
         return False

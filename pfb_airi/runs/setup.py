@@ -83,7 +83,7 @@ def _data_term(job: Job, operator: Measurement, device: torch.device, saved: Sav
     # The PSFs keep the store's weights, so that they are the same whenever they are made.
     unchanged = replace(operator, weights=replace(operator.weights, dropped={}, lost={}))
     return VisibilityTerm(
-        operator, band, basis, channels.highest, Approximations(unchanged, band, psfs), device, planes
+        operator, band, basis, channels, Approximations(unchanged, band, psfs), device, planes
     )
 
 
@@ -95,7 +95,7 @@ def _refiners(job: Job, data: VisibilityTerm, compact: CompactSources) -> list[R
         refiners.append(direct := DirectFit(compact.baselines))
         if wide := search_grid(data, compact.baselines):
             refiners.append(OutsideSources(direct, wide, max(robust_rms(compact.psf), 1e-5)))
-    return refiners if job.spectral_terms else [*refiners, MoreTerms(compact.beam)]
+    return refiners if job.spectral_terms else [*refiners, MoreTerms(compact.baselines.width)]
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from pfb_airi.core import Array, Geometry
-from pfb_airi.fitting.compact import local_noise
 from pfb_airi.fitting.least_squares import NormalEquations
+from pfb_airi.fitting.surroundings import local_confusion, local_noise
 from pfb_airi.interfaces import Fit, Saved
 from pfb_airi.io.stores import GridStore
 from pfb_airi.operators.drawing import in_image
@@ -64,9 +64,9 @@ def fitted_model(run: Run) -> FittedModel:
     sky, unit = state.checked_sky, data.band.noise_level
     errors = components = sky.components
     if len(components):
-        noise = local_noise(
-            Fit(sky, data, state.residual, state.noise.level), data, components, run.baselines.beam[1]
-        )
+        fit, baselines = Fit(sky, data, state.residual, state.noise.level), run.baselines
+        noise = local_noise(fit, data, components.position, baselines.beam[1])
+        noise = np.hypot(noise, local_confusion(fit, components, baselines.width))
         errors = NormalEquations(components, run.baselines, data.basis.scales).errors(noise)
     return FittedModel(
         data.geometry,
@@ -75,8 +75,9 @@ def fitted_model(run: Run) -> FittedModel:
         sky.planes.cpu().numpy() * np.float32(unit),
         components.scaled(unit),
         errors.scaled(unit),
-        data.highest_frequency,
+        data.channels.highest,
         data.band.image_noise * state.noise.excess,
+        data.channels.range,
     )
 
 

@@ -39,6 +39,7 @@ LONGEST_CYCLE = 128  # iterations between two major cycles
 SHORTEST_REVIEW = 16  # iterations that the sky is given to respond before a run is reviewed again
 PATIENCE = 200  # iterations at one noise level after which a residual that does not fall is taken as final
 REFINING_FALL = 12  # the refiners get a major cycle whenever the noise level has fallen by this factor
+LAGGING = 25  # times the noise at the current level: a peak in the residual that is far from fitted
 DIVERGED = 3  # a residual that has grown to this many times the first one
 
 
@@ -106,7 +107,7 @@ class Solver:
             del residual, residual_of
             return self._major_cycle()
         if self.method.fitter and (sky := self.method.fitter.revise(self._fit(residual))):
-            self._move_to(sky)
+            self._move_to(replace(sky, planes=self.method.constrained(sky.planes)))
             residual_of = self._residual_function()
             residual = residual_of(state.sky.planes)
         return self._minor_round(residual, residual_of)
@@ -117,6 +118,7 @@ class Solver:
         steps = self.method.fitter.begin(self._fit(residual)) if self.method.fitter else None
         if steps:
             residual_of = partial(_stepping_components, steps, residual_of)
+        lagging = bool(steps) and float(residual[0].abs().max()) > LAGGING * self._current_noise
         if schedule.damp_small_scales and prior.adapting:
             state.previous = damp_small_scale_momentum(before, state.previous)
         stepped = residual.mul_(schedule.step_size).add_(before)
@@ -136,8 +138,9 @@ class Solver:
         state.stopping.record(planes[:tracked] / noise.final, before[:tracked] / noise.final, count)
         self._note_round(misfit, noise.current)
         # After a large correction the noise level waits a round, or the sky would take the errors in.
-        waits = just_corrected and state.trust.was_far_off
-        state.noise.descend(1 if waits else schedule.continuation_decay, state.iteration)
+        # It also waits every other round while a source is so badly fitted that its sidelobes would be.
+        state.waited = (just_corrected and state.trust.was_far_off) or (lagging and not state.waited)
+        state.noise.descend(1 if state.waited else schedule.continuation_decay, state.iteration)
 
     def _major_cycle(self) -> None:
         state = self.state

@@ -31,15 +31,16 @@ def residual_rms(residual: Tensor, model: Tensor, noise_level: float) -> float:
 def revised_excess(excess: float, residual: float, bias: float, peak: float, may_fall: bool) -> float:
     """The noise that a residual calls for. All are over their thermal values, as is the model's `peak`.
 
-    It rises where calibration errors or emission outside the image set the floor. It falls only if the
-    thermal noise was an upper bound, since a model can also fit true noise away. `bias` is the residual
+    It rises where calibration errors or emission outside the image set the floor. It falls below the
+    thermal noise only if that was an upper bound, since a model can also fit true noise away.
+    `bias` is the residual
     that the prior itself leaves, over the noise.
     """
     expected = excess * math.hypot(1, bias)
     if residual > EXCESS * expected:
         return math.sqrt(excess**2 + MODEL_SHARE * (residual**2 - expected**2))
-    lower = max(math.sqrt(MODEL_SHARE) * residual, peak / HIGHEST_DYNAMIC_RANGE)
-    return lower if may_fall and 0 < lower < 0.7 * excess else excess
+    lower = max(math.sqrt(MODEL_SHARE) * residual, peak / HIGHEST_DYNAMIC_RANGE if may_fall else 1)
+    return lower if 0 < lower < 0.7 * excess else excess
 
 
 @dataclass

@@ -27,6 +27,7 @@ class State:
     checked_at: int = 0  # the iteration of the last major cycle
     restarted_at: int = 0  # the iteration at which momentum last started from nothing
     refined_at: float = 0.0  # the noise level at which the refiners last ran
+    waited: bool = False  # whether the last round left the noise level as it was
     accelerated: bool = True
     notes: dict[str, float] = field(default_factory=dict)  # see `Fit`
     history: list[dict[str, float]] = field(default_factory=list)  # one entry for each round

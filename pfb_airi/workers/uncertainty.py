@@ -19,6 +19,7 @@ from pfb_airi.options.declare import narrow, recorded
 from pfb_airi.options.imaging import AiriOptions
 from pfb_airi.options.science import UncertaintyOptions
 from pfb_airi.priors.shelf import Member, open_shelf
+from pfb_airi.products.model_image import whole_image
 from pfb_airi.runs.deconvolution import solve_band
 from pfb_airi.runs.job import Job
 from pfb_airi.runs.solution import Solution
@@ -82,7 +83,7 @@ def _band(
     else:
         members = [runs.solve([member], noise_level) for member in ensemble]
     frequency = job.store.bands[band].frequency
-    one, other, *models = (solution.model.diffuse(frequency) for solution in (first, second, *members))
+    one, other, *models = (whole_image(solution.model, frequency) for solution in (first, second, *members))
     difference = np.abs(other - one) / np.float32(noise_level)
     emission = np.maximum(one, other) > noise_level
     figures = {
