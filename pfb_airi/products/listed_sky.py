@@ -26,7 +26,7 @@ COMPONENT_DIGITS = 11
 def _own_polynomial(series: Series, reference: float) -> Array:
     """[power of (frequency / reference - 1), power of the series], with no more terms than are needed."""
     frequency = np.linspace(series.low, series.high, 64)
-    wanted, scale = series.at(frequency), np.abs(frequency / reference - 1).max()
+    wanted, scale = series.at(frequency), np.abs(frequency / reference - 1).max() or 1.0
     for terms in range(series.terms, max(series.terms, MOST_TERMS) + 1):
         powers = polyvander((frequency / reference - 1) / scale, terms - 1)
         matrix = np.linalg.lstsq(powers, wanted)[0]

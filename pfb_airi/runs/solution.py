@@ -77,7 +77,7 @@ def fitted_model(run: Run) -> FittedModel:
         errors.scaled(unit),
         data.channels.highest,
         data.band.image_noise * state.noise.excess,
-        data.channels.range if len(data.basis) > 1 else None,
+        data.channels.range,
     )
 
 
