@@ -1,7 +1,7 @@
 # Generated from pfb_airi/options by `make generate`. Do not edit.
 cabs:
   pfb-airi.init:
-    info: Read Measurement Sets into a store of Stokes I visibilities.
+    info: Read Measurement Sets into a store of visibilities.
     command: pfb-airi init
     policies:
       prefix: --
@@ -46,7 +46,8 @@ cabs:
         policies:
           repeat: ','
       nchan:
-        info: Split the channels into this many bands, each imaged on its own.
+        info: Split the channels into this many bands, with images of each. They are deconvolved together unless
+          --join-bands decides otherwise.
         dtype: int
         default: 1
         nom_de_guerre: bands

@@ -54,15 +54,15 @@ cabs:
           galaxies.'
         dtype: int
       paired-share:
-        info: Share of those that are the close companion of another.
+        info: Share of the compact sources that are the close companion of another.
         dtype: float
         default: 0.06
       resolved-share:
-        info: Share of those that are slightly resolved Gaussians.
+        info: Share of the compact sources that are slightly resolved Gaussians.
         dtype: float
         default: 0.12
       edge-share:
-        info: Share of those that are at the image's edge.
+        info: Share of the compact sources that are at the image's edge.
         dtype: float
         default: 0.03
       outside:
@@ -70,7 +70,7 @@ cabs:
         dtype: int
         default: 0
       outside-distance:
-        info: How far the farthest of those is beyond the edge, in image widths.
+        info: How far beyond the edge the farthest outside source is, in image widths.
         dtype: float
         default: 0.5
       line:

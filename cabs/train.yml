@@ -31,7 +31,7 @@ cabs:
         info: 'Layers of a DnCNN. Default: 20.'
         dtype: int
       noise-level:
-        info: Noise level sigma_s, for images of peak 1.
+        info: Noise level to train for, in images whose peak is 1.
         dtype: float
         default: 1.0e-06
       images:

@@ -36,10 +36,11 @@ cabs:
         info: Address of a dask scheduler whose workers see the same files.
         dtype: str
       noise-level:
-        info: 'Noise level sigma in Jy/pixel, held fixed. Default: measured, then checked against the residual.'
+        info: 'The solver''s noise level in Jy/pixel, which is then not revised. Default: measured from the data,
+          and revised to match the residual.'
         dtype: float
       regularisation:
-        info: Factor on the noise level; larger gives a smoother, emptier model.
+        info: Factor on the noise level, whether measured or given. A larger one gives a smoother and emptier model.
         dtype: float
         default: 1.0
       spectral-terms:
@@ -53,7 +54,8 @@ cabs:
         policies:
           repeat: ','
       fit-points:
-        info: Fit bright compact sources beside the pixels, and those outside the image.
+        info: Fit bright compact sources as points or small Gaussians, which may lie between pixels or outside the
+          image.
         dtype: bool
         default: true
       drop-outliers:
@@ -65,11 +67,12 @@ cabs:
         dtype: int
         default: 3000
       tolerance:
-        info: 'Stop at this relative change of the model per iteration; 0 runs every iteration. Default: 3e-4 for
-          AIRI, 1e-4 for uSARA, 1e-5 with --plain.'
+        info: 'The run may stop once the model changes by less than this fraction in an iteration; 0 runs every
+          iteration. Default: 3e-4 for AIRI and 1e-4 for uSARA, or up to 2.5 times less if the weights are very
+          uneven; 1e-5 with --plain.'
         dtype: float
       fits-mask:
-        info: FITS image on the same grid; the model is zero where it is not positive.
+        info: FITS image on the same grid. Within the image, emission is allowed only where it is positive.
         dtype: File
         nom_de_guerre: mask
       initial-model:
@@ -80,7 +83,9 @@ cabs:
         path_policies:
           access_parent: true
       plain:
-        info: 'The published iteration: step 1.98 / L, exact operator, no acceleration. Slow.'
+        info: 'Use the papers'' slow iteration: each band alone with a flat spectrum, no fitted sources or dropped
+          outliers, no momentum, and the exact operator at every step. For the published AIRI, also give a shelf
+          of DnCNNs as --denoiser.'
         dtype: bool
         default: false
       device:
@@ -98,7 +103,7 @@ cabs:
         path_policies:
           access_parent: true
       facet-size:
-        info: 'Largest facet in pixels, without its overlap. Default: automatic.'
+        info: 'Side in pixels of the largest facet that is denoised at once. Default: automatic.'
         dtype: int
       precision:
         info: Arithmetic inside the network; auto takes bfloat16 where the processor has it.
@@ -109,7 +114,8 @@ cabs:
         - float32
         - bfloat16
       ensemble:
-        info: 'Denoiser for the mean and standard deviation; repeat for several. Default: the shipped ones.'
+        info: 'Denoiser for the mean and standard deviation; repeat for two or more. Default: three from the shelf,
+          of which two are those that are compared.'
         dtype: List[File]
     outputs:
       uncertainty:

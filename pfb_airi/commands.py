@@ -112,7 +112,7 @@ COMMANDS = (
         ("dirty", "psf", "model", "diffuse", "residual", "image"),
         **_SOLVED,
     ),
-    Command("init", "Read Measurement Sets into a store of Stokes I visibilities.", reading.InitOptions),
+    Command("init", "Read Measurement Sets into a store of visibilities.", reading.InitOptions),
     Command(
         "grid",
         "Weight the visibilities; make the dirty image, PSF and noise level.",

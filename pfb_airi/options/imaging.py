@@ -61,11 +61,16 @@ class GridOptions(Distributed, Gridding, Prefix):
 class Solving(Distributed):
     noise_level: float | None = option(
         "float",
-        "Noise level sigma in Jy/pixel, held fixed. Default: measured, then checked against the residual.",
+        "The solver's noise level in Jy/pixel, which is then not revised. Default: measured from the data, "
+        "and revised to match the residual.",
         parse=positive,
     )
     regularisation: float = option(
-        "float", "Factor on the noise level; larger gives a smoother, emptier model.", 1.0, parse=positive
+        "float",
+        "Factor on the noise level, whether measured or given. A larger one gives a smoother and emptier "
+        "model.",
+        1.0,
+        parse=positive,
     )
     spectral_terms: int | None = option(
         "int",
@@ -81,7 +86,10 @@ class Solving(Distributed):
         cab_type="Union[bool, str]",
     )
     fit_points: bool = option(
-        "bool", "Fit bright compact sources beside the pixels, and those outside the image.", True
+        "bool",
+        "Fit bright compact sources as points or small Gaussians, which may lie between pixels or outside "
+        "the image.",
+        True,
     )
     drop_outliers: bool = option(
         "bool", "Give no weight to samples far from the model, such as interference.", True
@@ -89,13 +97,14 @@ class Solving(Distributed):
     max_iterations: int = option("int", "Stop after this many iterations.", 3000, parse=positive)
     tolerance: float | None = option(
         "float",
-        "Stop at this relative change of the model per iteration; 0 runs every iteration. "
-        "Default: 3e-4 for AIRI, 1e-4 for uSARA, 1e-5 with --plain.",
+        "The run may stop once the model changes by less than this fraction in an iteration; 0 runs every "
+        "iteration. Default: 3e-4 for AIRI and 1e-4 for uSARA, or up to 2.5 times less if the weights are "
+        "very uneven; 1e-5 with --plain.",
         parse=non_negative,
     )
     mask: Path | None = option(
         "file",
-        "FITS image on the same grid; the model is zero where it is not positive.",
+        "FITS image on the same grid. Within the image, emission is allowed only where it is positive.",
         cab_name="fits-mask",
     )
     initial_model: Path | None = option(
@@ -103,7 +112,11 @@ class Solving(Distributed):
         "Start from this model on the same grid: a FITS file in Jy/pixel, or an earlier run's prefix.",
     )
     plain: bool = option(
-        "bool", "The published iteration: step 1.98 / L, exact operator, no acceleration. Slow.", False
+        "bool",
+        "Use the papers' slow iteration: each band alone with a flat spectrum, no fitted sources or dropped "
+        "outliers, no momentum, and the exact operator at every step. For the published AIRI, also give a "
+        "shelf of DnCNNs as --denoiser.",
+        False,
     )
     device: str = option(
         "str", "auto, cpu or cuda[:N]. A list such as cuda:0,cuda:1 spreads AIRI's facets.", "auto"
@@ -119,7 +132,9 @@ class Denoising:
         may_be_file=True,
     )
     facet_size: int | None = option(
-        "int", "Largest facet in pixels, without its overlap. Default: automatic.", parse=between(16, 2**20)
+        "int",
+        "Side in pixels of the largest facet that is denoised at once. Default: automatic.",
+        parse=between(16, 2**20),
     )
     precision: str = option(
         "str",

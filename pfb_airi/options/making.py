@@ -41,18 +41,24 @@ class SimulateOptions(Threads, Overwrite):
         parse=between(0, 10**6),
     )
     paired_share: float = option(
-        "float", "Share of those that are the close companion of another.", 0.06, parse=between(0, 0.5)
+        "float",
+        "Share of the compact sources that are the close companion of another.",
+        0.06,
+        parse=between(0, 0.5),
     )
     resolved_share: float = option(
-        "float", "Share of those that are slightly resolved Gaussians.", 0.12, parse=between(0, 1)
+        "float",
+        "Share of the compact sources that are slightly resolved Gaussians.",
+        0.12,
+        parse=between(0, 1),
     )
     edge_share: float = option(
-        "float", "Share of those that are at the image's edge.", 0.03, parse=between(0, 1)
+        "float", "Share of the compact sources that are at the image's edge.", 0.03, parse=between(0, 1)
     )
     outside: int = option("int", "Bright point sources outside a lifelike image.", 0, parse=between(0, 10**6))
     outside_distance: float = option(
         "float",
-        "How far the farthest of those is beyond the edge, in image widths.",
+        "How far beyond the edge the farthest outside source is, in image widths.",
         0.5,
         parse=between(0.05, 100),
     )
@@ -138,7 +144,7 @@ class TrainOptions(Threads, Overwrite):
     )
     depth: int | None = option("int", "Layers of a DnCNN. Default: 20.", parse=between(2, 64))
     noise_level: float = option(
-        "float", "Noise level sigma_s, for images of peak 1.", 1e-6, parse=between(1e-8, 0.5)
+        "float", "Noise level to train for, in images whose peak is 1.", 1e-6, parse=between(1e-8, 0.5)
     )
     images: Path | None = option("directory", "Folder of FITS images to train on. Default: procedural skies.")
     exponentiation: float = option(

@@ -46,7 +46,8 @@ class Selection:
 class Reading(Selection):
     bands: int = option(
         "int",
-        "Split the channels into this many bands, each imaged on its own.",
+        "Split the channels into this many bands, with images of each. They are deconvolved together unless "
+        "--join-bands decides otherwise.",
         1,
         parse=positive,
         cab_name="nchan",

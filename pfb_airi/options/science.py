@@ -61,7 +61,8 @@ class FluxOptions(Overwrite, Measuring):
 class UncertaintyOptions(AiriOptions):
     ensemble: list[Path] = option(
         "file",
-        "Denoiser for the mean and standard deviation; repeat for several. Default: the shipped ones.",
+        "Denoiser for the mean and standard deviation; repeat for two or more. Default: three from the "
+        "shelf, of which two are those that are compared.",
         many=True,
     )
 
