@@ -27,7 +27,7 @@ class Setting:
 class Algorithm:
     name: str
     schedule: Schedule
-    make_prior: Callable[[Setting, bool], ImagePrior]  # given whether it is the published form
+    make_prior: Callable[[Setting, bool], ImagePrior]  # its second argument is `published`
     bytes_per_pixel: int
     uses_shelf: bool = False
     published: bool = False  # as in the papers: the exact operator at every iteration, and no additions

@@ -13,7 +13,7 @@ Array = npt.NDArray[Any]
 LIGHT_SPEED = 299792458.0
 ARCSEC = math.pi / 648000
 FWHM = math.sqrt(8 * math.log(2))  # of a Gaussian, in standard deviations
-PUBLISHED_STEP = 1.98  # over L: the step that the papers define their noise level for
+PUBLISHED_STEP = 1.98  # the papers' gradient step is this over L, and their noise level assumes it
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class Beam:
     angle: float = 0.0
 
     def area(self, cell: float) -> float:
-        """In pixels."""
+        """The beam's solid angle, in pixels."""
         return 2 * math.pi * self.major * self.minor / (FWHM * cell) ** 2
 
 
@@ -108,11 +108,11 @@ class Band:
     bandwidth: float
     samples: int = 0
     weight_sum: float = 0.0  # of the imaging weights, before they were normalised
-    operator_norm: float = 0.0  # L = |H|
+    operator_norm: float = 0.0  # L, the largest eigenvalue of H
     noise_level: float = 0.0  # the thermal one, in Jy/pixel
     image_noise: float = 0.0  # thermal rms of the dirty image, Jy/beam
     noise_is_bound: bool = False  # the sky may have raised the estimate of the noise
-    accuracy: float = 1e-4  # that the gridder needs to keep its errors under the noise
+    accuracy: float = 1e-4  # the gridder's relative accuracy, which keeps its errors under the noise
     shortest_baseline: float = 0.0  # wavelengths
     w_rms: float = 0.0  # wavelengths
     lowest: float = 0.0  # the edges of its channels, flagged or not; 0 in a store of version 1

@@ -48,7 +48,7 @@ def _schema(command: Command, name: str, option: Option) -> dict[str, Any]:
 
 
 def _image_names(kind: str) -> list[str]:
-    """As formulas quote them: the only band's image, the MFS one, and the pattern of the bands'."""
+    """Quoted names for Stimela's formulas: a single band's image, the MFS one, and a glob of bands."""
     return [f"'{{current.prefix}}-{tag}{kind}.fits'" for tag in ("", "MFS-", "[0-9][0-9][0-9][0-9]-")]
 
 
@@ -168,7 +168,7 @@ def reference() -> str:
 
 
 def generated_files() -> dict[str, str]:
-    """Their content, by path from the repository's root."""
+    """The text of each generated file, by its path from the repository's root."""
     files = {
         f"cabs/{command.name}.yml": _yaml({"cabs": {f"pfb-airi.{command.name}": cab(command)}})
         for command in COMMANDS

@@ -51,10 +51,10 @@ class DataTerm(Protocol):
         """The exact residual image of each plane, A' W (y - A sky) / L."""
 
     def approximation(self, rank: int) -> Hessian | None:
-        """Quick approximations of the Hessian, each better than the one before; None after the last."""
+        """A quick approximation of the Hessian. A higher `rank` is more accurate; None means no more."""
 
     def draw(self, components: Components) -> Tensor | None:
-        """Planes that the data can hardly tell from these components; None if there is nothing to draw."""
+        """The components as pixels that give nearly the same visibilities; None if none is in the image."""
 
 
 class Constraint(Protocol):
@@ -64,7 +64,7 @@ class Constraint(Protocol):
         """The nearest allowed image. The argument may be overwritten."""
 
     def shrink(self, image: Tensor, threshold: Tensor) -> Tensor:
-        """The same, after moving each pixel towards zero by its threshold."""
+        """Move each pixel towards zero by its threshold, and then `project`."""
 
 
 class Denoiser(Protocol):
@@ -80,7 +80,7 @@ class Denoiser(Protocol):
 class _Adaptive(Protocol):
     @property
     def adapting(self) -> bool:
-        """Whether the denoiser may still change by more than the sky's own change shows."""
+        """Whether the denoiser is still being revised. A run cannot converge while it is."""
 
     def state(self) -> Saved:
         """What a checkpoint must hold for the next round to come out the same."""
@@ -116,9 +116,8 @@ class Fit:
     data: DataTerm
     residual: Tensor
     noise: NoiseLevel
-    notes: dict[str, float] = field(
-        default_factory=dict
-    )  # that refiners leave for themselves; checkpoints keep them
+    # Values that a refiner or a fitter must remember between calls. Checkpoints keep them.
+    notes: dict[str, float] = field(default_factory=dict)
 
 
 class ComponentSteps(Protocol):
@@ -133,13 +132,17 @@ class ComponentSteps(Protocol):
 
 
 class ComponentFitter(Protocol):
-    """Fits components in the minor cycles. They trade flux with the pixels, so they cannot wait."""
+    """Fits components in every iteration.
+
+    A component and the pixels under it compete for the same flux, so fitting it only at major cycles would
+    converge too slowly.
+    """
 
     def revise(self, fit: Fit) -> Sky[Tensor] | None:
         """The sky with sources moved between its pixels and its components, if any are to be."""
 
     def begin(self, fit: Fit) -> ComponentSteps | None:
-        """None if there is nothing to fit."""
+        """Start a round of steps for the components; None if there are none to fit."""
 
 
 class Refiner(Protocol):

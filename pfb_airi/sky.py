@@ -45,7 +45,10 @@ class Components:
 
 @dataclass(frozen=True, eq=False)
 class Sky(Generic[Pixels]):
-    """The data term says what a plane means: a term of the spectrum, a band or a Stokes parameter."""
+    """Planes of pixels, and components.
+
+    The data term decides what a plane means: a term of the spectrum, a band or a Stokes parameter.
+    """
 
     planes: Pixels  # [plane, y, x]
     components: Components

@@ -75,7 +75,7 @@ _current: ContextVar[Claim] = ContextVar("claim")
 
 
 def current_claim() -> Claim:
-    """That of the running command. Outside a command nothing is claimed, and the strictest rules hold."""
+    """The running command's claim. Outside a command it is an empty one, which allows the least."""
     return _current.get(Claim())
 
 

@@ -36,7 +36,7 @@ def replacing(prefix: Path, kinds: Iterable[str]) -> Iterator[Stage]:
 
         yield record
     for kind in kinds:
-        numbered = reversed(numbered_files(prefix, kind).values())  # band 0 vouches for the others
+        numbered = reversed(numbered_files(prefix, kind).values())  # band 0 goes last: it identifies the rest
         for path in (*(image_path(prefix, kind, MFS, count) for count in (1, 2)), *numbered):
             if path not in written:
                 current_claim().remove_stale(path)

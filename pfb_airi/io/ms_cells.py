@@ -12,7 +12,7 @@ from casacore import tables
 from pfb_airi.core import Array
 from pfb_airi.io.ms_tables import open_table
 
-WRITTEN_VALUES = 2**20  # at once
+WRITTEN_VALUES = 2**20  # the most values that are written in one call
 TILE_VALUES = 2**15
 DYSCO = "DyscoStMan"
 
@@ -53,7 +53,7 @@ def get_cells(table: Any, column: str, rows: Array, shape: tuple[int, ...]) -> A
 
 
 def put_cells(table: Any, column: str, rows: Array, values: Array, block_rows: int | None = None) -> None:
-    """`block_rows` is for a Dysco column."""
+    """Write cells to these rows. For a Dysco column, give the length of its blocks as `block_rows`."""
     if block_rows is None:
         table.selectrows(rows).putcol(column, values)
         return
@@ -78,7 +78,7 @@ def rows_by_shape(table: Any) -> list[tuple[Array, tuple[int, ...]]]:
 
 
 def description(table: Any, name: str, like: str) -> dict[str, Any]:
-    """Of a plain column with the shapes and precision of `like`."""
+    """The description of an uncompressed column with the shapes and precision of `like`."""
     shape = list(table.getcoldesc(like).get("shape", []))
     kind = "dcomplex" if value_type(table, like) is np.complex128 else "complex"
     return tables.makearrcoldesc(name, 0j, 2, shape, valuetype=kind)
@@ -107,7 +107,7 @@ def fill(table: Any, column: str, rows: Array, shape: tuple[int, ...], source: s
 
 
 def forwards_to_dysco(table: Any, column: str) -> bool:
-    """Whether the column only leads to another table's, as after casacore's msconcat, which is compressed."""
+    """Whether the column is a link to a Dysco-compressed one in another table, as msconcat can make."""
     if not (name := table.getdminfo(column)["SPEC"].get("FORWARDTABLE")):
         return False
     with open_table(Path(name)) as other:

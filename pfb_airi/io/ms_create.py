@@ -18,7 +18,7 @@ from pfb_airi.io.atomic import partial_name
 from pfb_airi.io.ms_tables import open_table
 from pfb_airi.io.stores import Observation
 
-MARK = "PFB_AIRI_SIMULATION"  # a keyword of the sets that may be replaced
+MARK = "PFB_AIRI_SIMULATION"  # this keyword marks our simulations, which a new one may replace
 _EMPTY_BYTES, _EMPTY_FILE_BYTES = 2**20, 2**16  # more than a set with no rows takes, and its largest file
 
 

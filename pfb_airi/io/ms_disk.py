@@ -23,7 +23,8 @@ from pfb_airi.errors import InputError, ResourceError
 
 _NO_ROOM = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
 _PROBE_BYTES = 2**16
-_SHORT_WRITE = "write error"  # casacore gives a stale cause for the write that fills the disk
+# Casacore's words when a write fills the disk; the cause that it adds to them is that of an earlier error.
+_SHORT_WRITE = "write error"
 
 
 def free_bytes(folder: Path) -> int:

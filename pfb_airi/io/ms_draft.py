@@ -17,7 +17,8 @@ from pfb_airi.io import ms_disk
 from pfb_airi.io.ms_cells import manager_files
 
 _PREFIX = ".pfb-airi-draft-"
-_ADDED = "added-"  # with a storage manager's number, names an empty file that says that we made it
+# An empty file with this name and a storage manager's number records that this run added the manager.
+_ADDED = "added-"
 _RESERVE = "reserve"
 
 

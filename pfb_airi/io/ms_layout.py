@@ -178,7 +178,7 @@ def _layout(
 
 
 def _antennas(path: Path) -> tuple[tuple[str, ...], float]:
-    """Their names, and their median diameter in metres."""
+    """The antennas' names, and their median diameter in metres."""
     with open_table(path, "ANTENNA") as table:
         if not table.nrows():
             return (), 0.0

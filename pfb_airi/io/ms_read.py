@@ -28,9 +28,9 @@ class Chunk:
     uvw: Array  # [row, 3]
     data: Array  # [row, channel], the mean of the parallel hands
     weight: Array  # [row, channel], its nominal inverse complex variance
-    nulls: dict[
-        str, Array
-    ]  # like `data`, at every `null_stride` rows: combinations of hands in which Stokes I cancels
+    # Combinations of correlations in which Stokes I cancels, for measuring the noise. Each is like `data`,
+    # but has only one row in every `null_stride`.
+    nulls: dict[str, Array]
     time: Array
     antenna1: Array
     antenna2: Array
@@ -119,7 +119,7 @@ def _chunk(
 
 
 def null_stride(data: Array) -> int:
-    """The rows of a chunk that its nulls cover: every so many. A prime, to visit every baseline."""
+    """The step between the rows that the noise is measured on. A prime step visits every baseline."""
     return next((prime for prime in (1, 3, 7, 13) if data.size <= prime * 2**17), 29)
 
 
@@ -144,7 +144,7 @@ class WindowReader:
 
     @property
     def _indices(self) -> list[int]:
-        """Of the correlations that are kept."""
+        """The indices of the correlations that are kept."""
         return list(
             {"all": range(self.window.shape[1]), "parallel": self.window.hands, "none": ()}[self.keep]
         )
@@ -200,7 +200,7 @@ class WindowReader:
             ) from error
 
     def chunks(self) -> Iterator[Chunk]:
-        """In disk order."""
+        """The selected rows, a chunk at a time, in the order in which they are stored."""
         for columns in self._columns():
             chunk = _chunk(columns, self.window, self.column, self.weights, self.dropped)
             if self.keep != "all":

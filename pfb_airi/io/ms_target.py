@@ -48,7 +48,11 @@ class Plan:
 
 @dataclass(kw_only=True)
 class Target(Plan):
-    """New columns exist only in memory and unlisted files, and drafted ones only in copies, until saved."""
+    """A stored table that is open for writing.
+
+    Until it is saved, the table's description does not list the new columns, and the columns in its draft
+    (see `ms_draft`) are changed only in copies of their files.
+    """
 
     table: Any
     draft: Draft
@@ -85,7 +89,7 @@ class Target(Plan):
         return total
 
     def needed_bytes(self) -> float:
-        """The space that the outputs will take for good."""
+        """The disk space that the finished outputs will take, without temporary copies."""
         total = float(sum(map(self._unwritten_bytes, self.existing)))
         if missing := len(self.columns.outputs) - len(self.existing):
             groups = ms_cells.rows_by_shape(self.table)
@@ -182,7 +186,7 @@ class Target(Plan):
 
 @contextmanager
 def open_target(plan: Plan) -> Iterator[Target]:
-    """Whatever was not kept is taken away at the end."""
+    """Open a table for writing. On leaving, any new column or draft that was not saved is removed."""
     with ms_disk.locked_for_writing(plan.path) as table, drafting(plan.path, table) as draft:
         target = Target(**vars(plan), table=table, draft=draft)
         try:

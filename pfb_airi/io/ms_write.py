@@ -76,7 +76,7 @@ class Writer:
         return list(blocks.values())
 
     def keep(self) -> None:
-        """Make what was written take effect, and let go of the sets."""
+        """Make what was written take effect, and release the sets' locks."""
         for target in self.targets:
             target.finish()
         # The members of a multi-MS must all have the same columns, so these steps are not interrupted.
@@ -198,7 +198,7 @@ def _plan(given: list[Path], sets: list[tuple[Layout, Columns]]) -> tuple[list[P
 
 @contextmanager
 def writing(given: list[Path], sets: list[tuple[Layout, Columns]], overwrite_data: bool) -> Iterator[Writer]:
-    """Lock the `given` sets, whose layouts are in `sets`. What is not kept is given up."""
+    """Lock the `given` sets, whose layouts are in `sets`. Drafts and new columns last only after `keep`."""
     plans, views = _plan(given, sets)
     for plan in plans:
         _check(plan, overwrite_data)

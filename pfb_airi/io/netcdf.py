@@ -100,7 +100,7 @@ def add_array(
 def add_view(
     parent: h5py.Group, name: str, source: h5py.Dataset, axes: tuple[str, ...], **attributes: Any
 ) -> None:
-    """An array that shows another of the same file and takes no space: a virtual dataset."""
+    """Add a virtual dataset, which shows another array of the same file and takes no space."""
     layout = h5py.VirtualLayout(source.shape, source.dtype)
     layout[...] = h5py.VirtualSource(".", source.name, source.shape)  # "." is this file, under any name
     _name_axes(parent, parent.create_virtual_dataset(name, layout), axes).attrs.update(attributes)

@@ -9,7 +9,7 @@ from pfb_airi.core import Array
 from pfb_airi.io import netcdf, stores
 from pfb_airi.io.stores import Rows, VisStore
 
-_COPIED_ROWS = 2**18  # at once
+_COPIED_ROWS = 2**18  # the most rows that are copied in one call
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ class GridPart(_Part):
                 self._add("hand_weight_ratio", "row frequency" if source["data_weight"].ndim == 3 else "row")
 
     def _hands(self, rows: Rows, natural: Array) -> dict[str, Array]:
-        """With Stokes I and its weight, these two give back each hand and its weight."""
+        """Half the hands' difference, and their weights' ratio. With Stokes I, these give back each hand."""
         if len(self.hands) < 2:
             return {}
         with netcdf.reading(self.vis.path) as file:

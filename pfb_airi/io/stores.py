@@ -296,7 +296,7 @@ class GridStore(_Store):
     def has_data(self) -> bool:
         """Whether it holds the visibilities and their natural weights, which version 1 did not."""
         with netcdf.reading(self.path) as file:
-            return "format_version" not in file.attrs or _version(file) > 1  # it is described last
+            return "format_version" not in file.attrs or _version(file) > 1  # `grid` writes the version last
 
     def image(self, band: int, name: str) -> Array:
         """`dirty`, `psf`, `signal_density` or `noise_density` of a band; zeros if it has no data."""

@@ -7,11 +7,13 @@ import numpy as np
 from pfb_airi.core import Array
 from pfb_airi.errors import InputError
 
-THIN = 0.2  # of a band's weight: a band with less is too noisy to say how the other's spectrum slopes
+# A band with less than this share of another's weight is too noisy to set the spectral slope within that
+# other band.
+THIN = 0.2
 
 
 def band_edges(frequency: Array, width: Array, bands: int) -> Array:
-    """The frequencies that part bands of equally many distinct channels, as WSClean parts them."""
+    """The boundaries, in hertz, between bands with equal numbers of distinct channels, as in WSClean."""
     ordered = np.sort(frequency)
     distinct = np.diff(ordered) > max(1.0, 1e-3 * width.min())  # closer than this is one channel, with jitter
     gaps = ((ordered[1:] + ordered[:-1]) / 2)[distinct]
@@ -45,7 +47,7 @@ class Spectrum:
         """How much of each band's model each channel takes, [band, channel].
 
         A smooth spectrum is linear between the bands' centres, and goes on to the outer bands' edges.
-        In each band it passes over the bands that are thin beside that one.
+        A band's channels take nothing from bands with far less weight than their own: see `THIN`.
         """
         owners, shares = self.owners(frequency), np.zeros((len(self.centres), len(frequency)))
         for band in np.unique(owners):

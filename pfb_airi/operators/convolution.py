@@ -1,7 +1,7 @@
 """Convolution with the PSF: a quick approximation of the Hessian between major cycles.
 
-It takes planes to planes. There is a PSF for each pair (k, l) with k <= l, which is the response of
-either plane to a point in the other.
+The sky has a plane for each spectral term. As in multi-term CLEAN, there is a PSF for each pair of planes
+(k, l) with k <= l, which is the response of either plane to a point in the other.
 """
 
 import math
@@ -92,7 +92,10 @@ def whole_convolution(psfs: Pairs, image_shape: tuple[int, ...]) -> Convolution:
 
 
 def _without_ringing(spectra: Pairs) -> Pairs:
-    """A taper rings, but a Hessian has no negative power, and no correlation between planes above 1."""
+    """Clip the ringing that tapering a PSF puts into its transform.
+
+    A true Hessian has no negative power, and no correlation above 1 between planes.
+    """
     powers = {first: values.clamp(0, 1.2) for (first, second), values in spectra.items() if first == second}
     bounds = {(first, second): (powers[first] * powers[second]).sqrt() for first, second in spectra}
     return {

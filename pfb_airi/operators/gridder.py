@@ -13,7 +13,7 @@ import numpy as np
 from pfb_airi.core import LIGHT_SPEED, Array, Geometry, Visibilities
 from pfb_airi.errors import InputError
 
-SINGLE_PRECISION = 2e-6  # the best accuracy that is asked of float32
+SINGLE_PRECISION = 2e-6  # for a finer accuracy than this, the gridder works in float64
 
 
 def w_turns(geometry: Geometry, w: float) -> float:

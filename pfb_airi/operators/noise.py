@@ -12,17 +12,19 @@ import numpy as np
 
 from pfb_airi.core import Array
 
-KEPT = 2**17  # values of each combination
-KEPT_BY_ALL = 2**23  # by all the bands of a window together
-FEWEST_KEPT = 2**12  # which give the noise to about 1%
-HIGHEST_SIGNAL_TO_NOISE = 1e5  # of a sample; more is rounding, not noise
-SAME_WITHIN = 0.15  # of the variance: closer windows share one scale, which then adds no scatter
+KEPT = 2**17  # the most values of each combination that are kept for its median
+KEPT_BY_ALL = 2**23  # the same limit, for all the bands of a window together
+FEWEST_KEPT = 2**12  # but at least this many are kept, which gives the noise to about 1%
+HIGHEST_SIGNAL_TO_NOISE = 1e5  # of one sample: a smaller scatter is taken to be rounding error
+# Windows whose variances differ by less than this share get one scale, so that errors in measuring it do not
+# scatter their weights.
+SAME_WITHIN = 0.15
 
 
 @dataclass(frozen=True)
 class NoiseScale:
-    variance: float  # true over nominal
-    error: float  # of its logarithm
+    variance: float  # the true variance over the one that the weights state
+    error: float  # the standard error of that ratio's logarithm
     method: str
     is_bound: bool = False  # the sky may have raised it
 
@@ -36,7 +38,7 @@ def _second_differences(data: Array, weight: Array) -> Array:
 
 
 class NoiseMeter:
-    """Gathers the combinations of one window's share of one band, a chunk at a time."""
+    """Measures the noise of one window's channels in one band, from one chunk of rows after another."""
 
     def __init__(self, meters: int = 1) -> None:
         """`meters` is how many are filled at the same time, which share a fixed amount of memory."""
@@ -51,7 +53,10 @@ class NoiseMeter:
         self.values[name].append(values)
 
     def add_nulls(self, nulls: dict[str, Array], data: Array, weight: Array, share: float) -> None:
-        """`share` is this chunk's part of the window's rows."""
+        """Add `nulls`, the combinations of correlations in which Stokes I cancels.
+
+        `share` is the fraction of the window's rows that this chunk holds.
+        """
         used = weight > 0
         for name, values in (nulls | {"signal": data}).items():
             with np.errstate(all="ignore"):
@@ -59,7 +64,8 @@ class NoiseMeter:
             self._keep(name, power[power > 0], share)
 
     def add_differences(self, data: Array, weight: Array, baseline: Array, time: Array, share: float) -> None:
-        # The same baselines in every chunk would do, but whole ones are needed to have neighbours in time.
+        # A subset of the data is enough. It is chosen by baseline, so that samples keep their neighbours in
+        # time.
         pairs = np.unique(baseline)
         rows = np.flatnonzero(np.isin(baseline, pairs[:: math.ceil(data.size / KEPT)]))
         rows = rows[np.lexsort((time[rows], baseline[rows]))]

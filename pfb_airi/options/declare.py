@@ -1,4 +1,4 @@
-"""How an option is declared, and how a given value becomes the one that a worker sees."""
+"""How an option is declared, and how the value that a user gives is checked and parsed."""
 
 import dataclasses
 import math
@@ -55,7 +55,7 @@ class Option:
     def _path(self, text: str) -> Path:
         if not text or (self.kind == "prefix" and text.rpartition("/")[2] in ("", ".", "..")):
             raise ValueError("expected a path that ends in a name, such as run/obs")
-        path = Path(text).expanduser().absolute()  # workers may stand in another folder
+        path = Path(text).expanduser().absolute()  # dask workers may have another working folder
         if self.kind in ("file", "ms", "directory") and not path.exists():
             raise ValueError("no such file or folder")
         return path

@@ -17,14 +17,14 @@ class FittedModel:
     """
 
     geometry: Geometry
-    bands: tuple[int, ...]  # of the store, that it was fitted to
+    bands: tuple[int, ...]  # the store's bands that it was fitted to
     basis: SpectralBasis
     planes: Array  # [term, y, x], Jy/pixel: all that is not a component
     components: Components  # fluxes in Jy
     # The standard error of each of the components' values; zero for one that was held at zero. Those
     # of the terms of a flux are independent.
     errors: Components
-    highest_frequency: float  # in the data, in cycles per pixel
+    highest_frequency: float  # the highest spatial frequency in the data, in cycles per pixel
     noise: float  # Jy/beam: the rms of the noise and errors in the data of all its bands together
     channel_range: tuple[float, float] | None = None  # the lowest and highest frequency that had data
 

@@ -17,7 +17,7 @@ from pfb_airi.sky import Components
 ACCURACY = 1e-5
 SUMMED = 12  # The brightest components are summed directly, which is exact and costs as much as one image.
 HIGHEST_DRAWN = 0.45  # cycles per pixel; on longer baselines all components are summed
-REACHES = (8, 16, 32, 64)  # of the kernels that are tried in turn
+REACHES = (8, 16, 32, 64)  # pixels: the half-widths of the drawing kernels that are tried in turn
 
 
 def _pixel_frequencies(uvw: Array, frequency: float, geometry: Geometry) -> Array:
@@ -42,7 +42,10 @@ def _draw_faint(components: Components, planes: Array, highest: float) -> Compon
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """It is small, and is sent to workers, which read its pixels."""
+    """Images and components that share a set of spectra.
+
+    It holds no pixels, so it is cheap to send to a dask worker, which reads them from the files.
+    """
 
     grid: Plane  # a model image, for the coordinates
     pixels: Plane  # that image, or a file of ours with a plane for each of the first spectra

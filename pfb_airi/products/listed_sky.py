@@ -16,7 +16,7 @@ from pfb_airi.products.series_model import SeriesModel, combine, joined, with_sp
 from pfb_airi.sky import Components
 
 FRAME = "fk5"
-ACCURACY = 1e-5  # with which a polynomial in frequency follows each power of ln(frequency)
+ACCURACY = 1e-5  # of the polynomial in frequency that replaces each power of ln(frequency)
 MOST_TERMS = 10
 TERMS_ACROSS_BANDS = 4  # of the spectrum that is fitted through bands that were imaged apart
 BATCH_PIXELS = 2**15
@@ -46,7 +46,7 @@ def _share_of_polynomial(store: GridStore, band: int, reference: float) -> Array
 
 @dataclass
 class ListedSky:
-    """It gathers a run's models one at a time, so that many bands take no more memory than a few."""
+    """A run's source list. Models are added one at a time, so memory does not grow with the bands."""
 
     store: GridStore
     reference: float

@@ -1,4 +1,7 @@
-"""Where pixels lie on the sky, and components' shapes there. `image` does without the slow astropy.wcs."""
+"""Where pixels lie on the sky, and the shapes of components there.
+
+This avoids astropy.wcs, which is slow to import and which the `image` command does not otherwise need.
+"""
 
 import math
 

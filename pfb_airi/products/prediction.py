@@ -24,7 +24,7 @@ from pfb_airi.sky import Components
 
 log = logging.getLogger(__name__)
 LIMIT_CARDS = ("BANDLOW", "BANDHIGH")  # hertz: the edges of a band's channels, flagged or not
-# Our inverse variance; WSClean's sum of the data's weights, and of the imaging weights.
+# Cards that give a band's weight: ours, then WSClean's sums of the data weights and the imaging weights.
 _WEIGHT_CARDS = ("IMGWT", "WSCVWSUM", "WSCIMGWG")
 
 
@@ -169,7 +169,7 @@ class Prediction:
 
     layers: list[Layer]
     frequency: Array  # ascending
-    factor: float  # a parallel hand over Stokes I
+    factor: float  # turns Stokes I into one parallel hand
     rotation: Array | None
 
     def __call__(self, uvw: Array, threads: int) -> Array:

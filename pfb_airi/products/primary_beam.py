@@ -16,7 +16,7 @@ if TYPE_CHECKING:  # `image` checks the choice of beam at its start, and should 
     from astropy.wcs import WCS
 
 VLA_DIPOLES_BELOW = 0.7e9  # Hz, between P band and L band
-LOWEST_FREQUENCY = 1e6  # Hz; a header that gives less has left out its unit
+LOWEST_FREQUENCY = 1e6  # Hz: a header with a lower frequency must have left out its unit
 MAPPED_POINTS = 129  # along each side, at which the mapping between two grids is worked out exactly
 
 

@@ -16,7 +16,10 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Measured:
-    """An image, and the one in Jy/beam that shows its noise: itself, or a model's residual, if any."""
+    """An image to measure, and the image in Jy/beam from which its noise is taken.
+
+    For a restored image that is the image itself. For a model it is the residual, if there is one.
+    """
 
     band: int
     plane: Plane
@@ -36,7 +39,7 @@ class Measured:
 
     @property
     def has_residual(self) -> bool:
-        """Whether it is a model of ours, and `noise` is what that left of the data."""
+        """Whether the image is one of our models, and `noise` is its residual."""
         return self.plane.ours and not self.plane.per_beam and beside(self.plane, "residual") is not None
 
 

@@ -1,6 +1,7 @@
 """Reading a model's parts back from its files: the diffuse image, its spectral terms and the components.
 
-The model images have the last word. If one was edited, or has lost its companions, it is used as it is.
+Those files are called the model images' companions. If a model image was edited, or its companions are
+missing, only its own pixels are used.
 """
 
 import logging
@@ -120,7 +121,7 @@ def _prefix_of(model: Plane) -> Path | None:
 
 
 def _companions(models: list[Plane], known: SavedModel | None) -> SavedModel | str:
-    """Or else the reason why there are none to use."""
+    """The files that were saved with these model images, or else the reason why they cannot be used."""
     if edited := next((model for model in models if not model.is_as_written), None):
         return f"{edited.path.name} was changed after the run"
     if (prefix := _prefix_of(models[0])) is None:

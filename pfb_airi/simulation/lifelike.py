@@ -13,7 +13,7 @@ from pfb_airi.simulation.line import OPTICAL_DEPTH, Line, draw_line
 from pfb_airi.simulation.population import Population, draw_sources
 from pfb_airi.simulation.sources import Sources, curved_power_law
 
-FINE = 2  # pixels of the extended emission across one of the image
+FINE = 2  # the extended emission is drawn on pixels this many times finer than the image's
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ def _beside_edge(rng: np.random.Generator, size: int, beyond: Array) -> Array:
 def _inside(
     rng: np.random.Generator, population: Population, flux: Array, emission: Array, fringe: float
 ) -> tuple[Array, Array]:
-    """The places and fluxes of the sources in the image, after some are moved to where they are hard."""
+    """The places and fluxes of the sources in the image. Some are moved to places that are hard to image."""
     count, size, flux = population.count, len(emission), flux.copy()
     places = rng.uniform(0.02, 0.98, (count, 2)) * (size - 1)
     # The faintest sources make way for the companions of others.

@@ -72,9 +72,8 @@ def random_sampling(rng: np.random.Generator) -> Sampling:
         {size: (gain * plane[:, : size // 2 + 1]).astype(np.float32) for size, plane in planes.items()}
         for planes in spectra
     )
-    level = (
-        log_uniform(rng, 1, 5) if rng.random() < 0.15 else 1
-    )  # the solver raises it for errors in the data
+    # Some problems have a raised noise level, as the solver gives to data with calibration errors.
+    level = log_uniform(rng, 1, 5) if rng.random() < 0.15 else 1
     noise = {size: coverage.noise_with_errors(signal[size], noise[size], level**-2.0) for size in SIZES}
     response, thermal = (gain * planes[coverage.CELLS] for planes in spectra)
     return Sampling(signal, noise, conditions(response, thermal, level))

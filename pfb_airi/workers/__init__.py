@@ -1,1 +1,1 @@
-"""One module for each command: read, call, write."""
+"""One module for each command. Its `run` takes the command's options and returns its result."""

@@ -43,8 +43,8 @@ def _imaged_windows(layouts: list[Layout], options: DegridOptions) -> Iterator[l
 
 
 def _hand_factors(layouts: list[Layout], model: SkyModel, options: DegridOptions) -> list[float]:
-    """For each set, a parallel hand over Stokes I."""
-    # A model of sets with different conventions gives only that of the sets which record none.
+    """For each set, the factor that turns Stokes I into one parallel hand: 1, or 1/2 if I = XX + YY."""
+    # If the sets differ in convention, the model's header holds only for those that record none.
     mixed = len({layout.observation.stokes_convention for layout in layouts}) > 1
     factors = []
     for layout in layouts:

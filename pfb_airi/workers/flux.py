@@ -61,7 +61,7 @@ def _measure(item: Measured, options: FluxOptions) -> list[dict[str, Any]]:
         if partial:
             log.warning("%s is partly blank or off the edge of %s", aperture.name, plane.path.name)
         flux = float(values[known].sum(dtype=float)) / (beam_area if plane.per_beam else 1)
-        # A pixel cannot share its noise with more pixels than the region has.
+        # In a region smaller than a beam, the noise is correlated over the region's area only.
         variance = float(np.square(gain[known]).sum()) * min(correlated, int(known.sum()))
         noise = rms * math.sqrt(variance) / beam_area
         rows.append(
@@ -82,7 +82,7 @@ def _measure(item: Measured, options: FluxOptions) -> list[dict[str, Any]]:
 
 
 def _not_a_formula(value: Any) -> Any:
-    """A spreadsheet would run text that starts with one of these signs."""
+    """Put an apostrophe before text that a spreadsheet would otherwise run as a formula."""
     return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@")) else value
 
 

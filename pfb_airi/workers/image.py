@@ -27,7 +27,7 @@ def run(options: imaging.ImageOptions) -> dict[str, Any]:
         options.vis or Path(f"{options.prefix}.vis"),
         options.grid or Path(f"{options.prefix}.grid"),
     )
-    # Whatever can be refused is, before the first step takes its time.
+    # Check the options of every step now, so that a mistake is not found only after hours of work.
     if vis == gridded:
         raise InputError("--vis and --grid must differ")
     claim = current_claim()

@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class _Part:
-    """One window's share of one band, and what is learnt while it is written."""
+    """The channels of one spectral window that fall in one band, with the statistics gathered on them."""
 
     label: str
     band: int
@@ -102,7 +102,7 @@ def _for_the_image(chunk: Chunk, frequency: Array, rotation: Array | None, conve
 
 
 def _checksum(chunk: Chunk, frequency: Array, checksum: int) -> int:
-    """Carry a checksum on over all that is stored of a chunk."""
+    """Update a running checksum with everything that is stored of a chunk."""
     rows = chunk.uvw, chunk.time, chunk.antenna1, chunk.antenna2
     correlations = chunk.correlations, chunk.correlation_weight, chunk.flag
     for values in (frequency, *rows, chunk.data, chunk.weight, *correlations):
@@ -116,7 +116,7 @@ class _Copier:
 
     file: h5py.File
     options: InitOptions
-    edges: Array  # the frequencies that part the bands
+    edges: Array  # the frequencies of the boundaries between bands
     report: Callable[[int, str], None]
     parts: list[_Part] = field(default_factory=list)
     dropped: Counter[str] = field(default_factory=Counter)

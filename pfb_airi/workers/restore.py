@@ -30,7 +30,7 @@ def _read(options: RestoreOptions, store: GridStore, kind: str, band: int) -> tu
         raise InputError(f"{path} is missing: run airi or usara with this prefix first")
     plane, header = Plane.open(path), images.band_header(store, band)
     unit = MODEL_UNIT if kind == "model" else BEAM_UNIT
-    # Our own files need no interpreting, which saves `image` the time to import astropy.wcs.
+    # A file that still has the header we wrote is read directly, since astropy.wcs is slow to import.
     if not (unchanged := plane.is_written_as(header, store.geometry.shape, unit)):
         plane.require_grid(store.geometry)
         if plane.per_beam != (unit == BEAM_UNIT):

@@ -22,9 +22,11 @@ from pfb_airi.resources import available_threads, require_memory
 
 log = logging.getLogger(__name__)
 FITTED_PIXELS = 2**18  # how many are fitted at once, which bounds the memory
-SIGNIFICANT = 2.0  # standard errors, beyond which the residuals overrule a model's index
-INDEX_SCATTER = 1.0  # of real sources' indices about the typical one
-MOST_UNFITTED = 0.1  # of a pixel's brightness, that may come from sources whose spectra were held flat
+# A model's index is corrected where the residuals change it by more than this many standard errors.
+SIGNIFICANT = 2.0
+INDEX_SCATTER = 1.0  # the rms scatter of real sources' indices about the typical one
+# The largest share of a pixel's brightness that may come from sources whose spectra were not fitted.
+MOST_UNFITTED = 0.1
 HALF_PULLED = 0.2  # in simulations, an index with this error is pulled half way to the typical one
 
 
@@ -106,7 +108,10 @@ def _correction(bands: list[Measured], fitting: _Fitting, smoothing: Smoothing) 
 
 
 def _pull(error: Array) -> Array:
-    """The error that the solver's pull adds to a diffuse index, where no band residuals can show it."""
+    """The error from the solver's bias towards a typical index, for diffuse emission.
+
+    With several bands, their residuals measure that bias. With one band it has to be estimated.
+    """
     return INDEX_SCATTER * error**2 / (error**2 + HALF_PULLED**2)
 
 

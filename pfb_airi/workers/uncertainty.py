@@ -27,7 +27,7 @@ from pfb_airi.runs.solving import SUMMARY_VERSION, connected, over_bands
 
 log = logging.getLogger(__name__)
 KINDS = ("uncertainty", "mean", "std")
-ENSEMBLE = 3  # shipped denoisers, if none is given
+ENSEMBLE = 3  # the number of the shelf's denoisers that are used if --ensemble gives none
 
 
 class _Runs:
@@ -61,8 +61,9 @@ def _band(
 ) -> tuple[Array, dict[str, Any], list[Path]]:
     """The three maps of one band, its figures, and the checkpoints that it left."""
     runs, shelf = _Runs(job, gridding, band, threads), job.shelf
-    # The first run finds the noise level and the shelf's choice. Its path there would show up as a
-    # difference, so it is not compared: every run that is has that level from the start, and one network.
+    # The first run only finds the noise level and the shelf's choice of network. It revises both as it goes,
+    # which would also change its model, so it is not compared.
+    # Each of the later runs has that noise level from the start, and a single network.
     found = runs.solve(shelf).summary
     noise_level = found["final_noise_level"]
     others = [member for member in shelf if member.checksum != found["denoiser_sha256"]]
