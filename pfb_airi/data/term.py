@@ -38,7 +38,8 @@ class VisibilityTerm:
     channels: Channels
     approximations: Approximations
     device: torch.device
-    planes: int = 1
+    planes: int
+    artefacts: Components  # of calibration errors: subtracted from the data, but no part of the sky
     costs: Costs = field(default_factory=Costs)
 
     @property
@@ -73,7 +74,7 @@ class VisibilityTerm:
 
     def prediction(self, sky: Sky[Tensor]) -> Prediction:
         """Components go through the gridder with the planes, unless that would not be accurate enough."""
-        band, components = self.band, sky.components.scaled(self.band.noise_level)
+        band, components = self.band, (sky.components + self.artefacts).scaled(self.band.noise_level)
         planes = sky.planes.cpu().numpy() * np.float32(band.noise_level)
         if len(components):
             allowed = DRAWING_ERROR * band.image_noise / (np.abs(components.flux).sum(axis=1) + 1e-300)

@@ -20,6 +20,7 @@ from pfb_airi.sky import Components
 
 SHAPES = 6
 DAMPING = 3e-3  # Levenberg and Marquardt's, for pairs so close that the data can hardly separate them
+LINEAR_REACH = 0.25  # of the beam's width: the longest move that is taken to be linear
 LARGEST_GROUP = 8  # of components that are solved together
 RESOLVED = 3.5  # standard errors by which the data must call for a size before a point is given one
 UNRESOLVED = 2.5  # and under which a size is taken away again
@@ -137,23 +138,34 @@ class NormalEquations:
     Gradients are in units of flux, [component, 5 + term]: the residual's correlation with each of the six
     changes, and then with the component's own shape in each further term. `scales` are the rms values
     of the terms' spectra.
+
+    Given the `noise` near each component, changes are also penalised in proportion to how far they are
+    from being linear. That keeps crowded components from moving far to gain little. The penalty is on the
+    change, so it does not bias the result.
     """
 
-    def __init__(self, components: Components, baselines: Baselines, scales: Array) -> None:
+    def __init__(
+        self, components: Components, baselines: Baselines, scales: Array, noise: Array | float = 0.0
+    ) -> None:
         self.components, self.baselines, self.scales = components, baselines, scales
         self.labels = _labels(components.position, 1.2 * baselines.beam[1])
         self.batches = list(_batches(self.labels))
         self.matrices = [baselines.curvature(components, groups, baselines.weight) for groups in self.batches]
+        reach = LINEAR_REACH * baselines.beam[0]
+        linear = np.array([0.5, reach, reach, reach**2, reach**2, reach**2]) * np.abs(components.flux[:, :1])
+        self.stiffness = (np.reshape(noise, (-1, 1)) / (linear + 1e-30)).clip(max=1e3) ** 2  # [component, 6]
         self.variances, self.axes = np.linalg.eigh(as_matrices(components.covariance))
         self.sized = self.variances > 1e-9  # [component, 2]: whether the size along each axis is fitted
-        self.inverses = self._inverses(self.sized)
+        self.inverses = self._inverses(self.sized, stiff=True)
 
-    def _inverses(self, sized: Array) -> list[Array]:
+    def _inverses(self, sized: Array, stiff: bool = False) -> list[Array]:
         """Of each batch's matrices, with the sizes that are not fitted held fixed."""
         turn, inverses = _turned(self.axes), []
-        turn[:, :, 3:] *= sized[:, None, [0, 1, 1]]
+        turn[:, :, 3:] *= np.stack([sized[:, 0], sized.any(axis=1), sized[:, 1]], axis=1)[:, None]
         for groups, matrix in zip(self.batches, self.matrices, strict=True):
             blocks = np.einsum("gmij,mn->gminj", turn[groups], np.eye(groups.shape[1])).reshape(matrix.shape)
+            if stiff:
+                matrix = matrix + np.eye(matrix.shape[1]) * self.stiffness[groups].reshape(len(groups), -1, 1)
             inverses.append(blocks @ _inverse(blocks.mT @ matrix @ blocks) @ blocks.mT)
         return inverses
 
@@ -187,7 +199,7 @@ class NormalEquations:
         resolved = variances.clip(0).sum(axis=1) > np.where(points, RESOLVED, UNRESOLVED) * noise * error
         self.sized = (variances > 0) & resolved[:, None]
         self.sized[:, 0] &= self.sized[:, 1]
-        self.inverses = self._inverses(self.sized)
+        self.inverses = self._inverses(self.sized, stiff=True)
 
     def solve(self, gradient: Array, prior_weight: Array | float = 0.0) -> Array:
         """The Gauss-Newton step. `prior_weight` adds to the curvature of each further spectral term."""
@@ -200,6 +212,25 @@ class NormalEquations:
                 terms[groups, term] = (_inverse(curvature) @ terms[groups, term, None])[..., 0]
         return np.hstack([self._shape_step(self.inverses, gradient), terms])
 
+    def feasible_share(self, change: Array, step: Array) -> Array:
+        """How much of a step, after a `change` so far, leaves no variance in a component's group negative.
+
+        A size that the step takes to zero is held there from then on.
+        """
+        flux = self.components.flux[:, :1]
+        before, growth = (
+            np.einsum("nia,nij,nja->na", self.axes, as_matrices(values[:, 3:SHAPES]), self.axes)
+            for values in (change, step)
+        )
+        room = (self.variances * flux + before).clip(0)
+        shares = np.where(self.sized & (growth < -room), room / (1e-30 - growth.clip(max=0)), 1)
+        group = np.ones(self.labels.max() + 1)
+        np.minimum.at(group, self.labels, shares.min(axis=1))
+        if (ended := (shares < 1) & (shares <= group[self.labels, None])).any():
+            self.sized &= ~ended
+            self.inverses = self._inverses(self.sized, stiff=True)
+        return group[self.labels]
+
     def first_step(self) -> Array:
         """The change that takes away the sizes which `choose_sizes` did not keep, [component, 6]."""
         step = np.zeros((len(self.components), SHAPES))
@@ -208,7 +239,7 @@ class NormalEquations:
 
     def moved(self, step: Array) -> Components:
         """The components after a step, which is cut short where it is too long to be linear."""
-        old, reach = self.components, 0.25 * self.baselines.beam[0]
+        old, reach = self.components, LINEAR_REACH * self.baselines.beam[0]
         flux = old.flux.copy()
         flux[:, 0] += step[:, 0]
         flux[:, 1 : step.shape[1] - SHAPES + 1] += step[:, SHAPES:]
@@ -217,7 +248,9 @@ class NormalEquations:
         # A linear step in position has widened the source by the square of that step.
         growth = changes[:, 2:].clip(-(reach**2), reach**2) - shift[:, [0, 0, 1]] * shift[:, [0, 1, 1]]
         variances, axes = np.linalg.eigh(as_matrices(old.covariance + growth))
-        return Components(old.position + shift, as_covariances(variances.clip(0) * self.sized, axes), flux)
+        return Components(
+            old.position + shift, as_covariances(variances.clip(0) * np.sort(self.sized, axis=1), axes), flux
+        )
 
     def errors(self, noise: Array) -> Components:
         """Standard errors. That of a flux allows for a size, since the pixels could hold a little of it."""

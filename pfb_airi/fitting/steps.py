@@ -10,7 +10,7 @@ from torch import Tensor
 from pfb_airi.core import Array
 from pfb_airi.data.term import VisibilityTerm
 from pfb_airi.fitting.least_squares import SHAPES, Baselines, NormalEquations, derivatives, neighbours
-from pfb_airi.fitting.surroundings import added, local_confusion, local_noise
+from pfb_airi.fitting.surroundings import added, local_noise, local_uncertainty
 from pfb_airi.interfaces import Fit
 from pfb_airi.operators.drawing import in_image, spectra
 from pfb_airi.operators.spectrum import TYPICAL_INDEX
@@ -58,14 +58,13 @@ class GaussNewtonSteps:
         ratios = components.flux[:, : data.planes] / components.flux[:, :1]
         self.spectrum = ratios.clip(-0.5 / scales, np.append(1, 0.5 / scales[1:])).astype(np.float32)
 
-        self.equations = NormalEquations(components, baselines, data.basis.scales)
+        noise = local_noise(fit, data, components.position, baselines.beam[1])
+        self.equations = NormalEquations(components, baselines, data.basis.scales, 2 * noise)
         if revising:
             # While the noise level falls, a size need not stand out from the noise. Otherwise the pixels
             # would take the wings of a resolved source before its size could be measured.
-            noise = local_noise(fit, data, components.position, baselines.beam[1]) * (
-                fit.noise.continuation == 1
-            )
-            uncertainty = np.hypot(noise, local_confusion(fit, components, baselines.width))
+            noise = noise * (fit.noise.continuation == 1)
+            uncertainty = local_uncertainty(fit, noise, components, baselines.width)
             self.equations.choose_sizes(self._gradient(fit.residual), uncertainty)
         self._expect_power_laws(components, data.flux_noise * fit.noise.current)
         self.pace = np.minimum(STEP, 1 / crowding(components, self.equations.labels, psf, baselines.beam[1]))
@@ -97,6 +96,7 @@ class GaussNewtonSteps:
     def step(self, residual: Tensor) -> None:
         gradient, labels = self._gradient(residual), self.equations.labels
         gradient[:, SHAPES:] -= self.prior_weight * (self.departure + self.change[:, SHAPES:])
+        gradient[:, :SHAPES] -= self.equations.stiffness * self.change[:, :SHAPES]
         step = self.equations.solve(gradient, self.prior_weight)
         # The gradient along a group's last step says whether that step went past the minimum. If it went
         # far past, it is taken back to there, and the group's steps stay that much shorter.
@@ -108,6 +108,7 @@ class GaussNewtonSteps:
         step[back] = self.last_step[back] * (1 / overshoot[back, None] - 1)
         step[~back] *= self.pace[~back, None]
         self.pace /= np.where(back, 2 * overshoot, 1)
+        step *= self.equations.feasible_share(self.change, step)[:, None]
         self.change += step
         self.last_step = step * ~back[:, None]
         self.last_gain = np.bincount(labels, (gradient * self.last_step).sum(axis=1))[labels]

@@ -14,6 +14,9 @@ from pfb_airi.sky import Components
 # Extended emission is taken to vary by this share of its brightness from one beam to the next. A source
 # on top of it cannot be told from it any better than that.
 ROUGHNESS = 0.1
+# Calibration errors imitate changes in a source's flux, place and size about this much better than noise of
+# the same rms does.
+IMITATION = 3.0
 
 
 def windows(image: Tensor, centres: Array, reach: int) -> tuple[Array, Array, Array]:
@@ -43,11 +46,13 @@ def confusion(background: Array, beam: float) -> Array:
     return ROUGHNESS * 2 * np.pi * (beam / FWHM) ** 2 * background
 
 
-def local_confusion(fit: Fit, components: Components, beam: float) -> Array:
-    return confusion(_median_near(fit.sky.planes[0], components.position, min(math.ceil(beam), 8)), beam)
-
-
 def local_noise(fit: Fit, data: VisibilityTerm, places: Array, beam: float) -> Array:
     """The image's rms near each place, in units of flux. Calibration errors cluster round a source."""
     scatter = 1.4826 * _median_near(fit.residual[0], places, min(math.ceil(3 * beam), 16))
     return np.maximum(scatter * data.band.operator_norm, data.flux_noise * fit.noise.excess)
+
+
+def local_uncertainty(fit: Fit, noise: Array, components: Components, beam: float) -> Array:
+    """How well each component can be measured, in units of flux, given its `local_noise`."""
+    background = _median_near(fit.sky.planes[0], components.position, min(math.ceil(beam), 8))
+    return np.hypot(noise * (IMITATION if fit.noise.excess > 1 else 1), confusion(background, beam))

@@ -41,6 +41,7 @@ class PointTable:
     run_id: str
     series: dict[int, Series]  # by band
     components: dict[int, Components]  # by band, brightest first, with a flux for each power of the series
+    sources: dict[int, Components]  # the same without those that only fit calibration errors
 
 
 def term_columns(terms: int) -> list[str]:
@@ -74,12 +75,15 @@ def read_points(path: Path) -> PointTable:
             raise ValueError("it was changed after the run, and no longer matches the model images")
         series = {item["band"]: Series(**item) for item in meta["spectra"]}
         terms = term_columns(max(item.terms for item in series.values()))
-        values = ecsv.parse_columns(rows, ["x", "y", *SHAPE_COLUMNS, *terms, *["band"][: len(series) > 1]])
-        components = {}
+        values = ecsv.parse_columns(
+            rows, ["x", "y", *SHAPE_COLUMNS, *terms, "artefact", *["band"][: len(series) > 1]]
+        )
+        components, sources = {}, {}
         for band, item in series.items():
             own = values[values[:, -1] == band] if len(series) > 1 else values
             components[band] = Components(own[:, :2], own[:, 2:5], own[:, 5 : 5 + item.terms])
-        return PointTable(meta["run_id"], series, components)
+            sources[band] = components[band][own[:, 5 + len(terms)] == 0]
+        return PointTable(meta["run_id"], series, components, sources)
     except InputError:
         raise
     except (ValueError, KeyError, TypeError) as error:

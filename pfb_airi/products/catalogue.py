@@ -23,7 +23,9 @@ def _spectrum_columns(components: Components, errors: Components, matrix: Array)
     measured = errors.flux[:, 1:2].any(axis=1) & (flux > 0)
     alpha = -slope / np.where(measured, flux, np.nan)
     # The errors of the basis's terms are independent, and those of the flux and the slope are not.
-    alpha_error = np.linalg.norm(errors.flux * (matrix[1] + alpha[:, None] * matrix[0]), axis=1) / flux
+    alpha_error = np.linalg.norm(errors.flux * (matrix[1] + alpha[:, None] * matrix[0]), axis=1) / np.abs(
+        flux
+    )
     columns = {
         "flux": Column(flux, "total flux density at the reference frequency", "Jy", EXACT),
         "flux_error": Column(np.linalg.norm(errors.flux * matrix[0], axis=1), "its standard error", "Jy"),
@@ -58,6 +60,11 @@ def model_columns(model: FittedModel, series: Series) -> dict[str, Column]:
         "minor": Column(minor / ARCSEC, "FWHM across the major axis", "arcsec"),
         "angle": Column(np.degrees(angle), "of the major axis, from the image's north through east", "deg"),
         "outside": Column(~in_image(components, geometry.shape), "it is in no model image", form=EXACT),
+        "artefact": Column(
+            (np.arange(len(x)) >= len(x) - model.artefacts).astype(int),
+            "1 if it fits calibration errors round a bright source, and is not a source",
+            form=EXACT,
+        ),
         **{
             name: Column(values, "the Gaussian's second moment", "pix2", EXACT)
             for name, values in zip(SHAPE_COLUMNS, covariance.T, strict=True)

@@ -27,6 +27,7 @@ class FittedModel:
     highest_frequency: float  # the highest spatial frequency in the data, in cycles per pixel
     noise: float  # Jy/beam: the rms of the noise and errors in the data of all its bands together
     channel_range: tuple[float, float] | None = None  # the lowest and highest frequency that had data
+    artefacts: int = 0  # so many of the last components fit calibration errors, and are not sources
 
     def diffuse(self, frequency: float) -> Array:
         """The planes' sum, [y, x]. A faint pixel's polynomial can dip below zero at the edge of the band."""

@@ -1,6 +1,7 @@
 """`--initial-model`: an earlier result, of any imager, in the terms of the run that starts from it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -116,6 +117,8 @@ def read_starting_model(
         open_starting_model(source, store.geometry, len(store.bands)), store, bands
     )
     saved = open_saved([plane for plane in planes if not plane.empty])
+    if saved:
+        saved = replace(saved, table=replace(saved.table, components=saved.table.sources))
     if saved and (saved.joint or len(planes) == 1):
         pixels, components = _from_series(saved.whole(planes[0]), store, bands, basis)
         if saved.joint or planes[0].header[BAND_CARD] >= 0:

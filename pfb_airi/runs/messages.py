@@ -49,6 +49,13 @@ def _log_solver(solution: Solution) -> None:
         facts["noise_level"],
     )
     _log_outside_sources(solution, title)
+    if facts["artefact_components"]:
+        log.info(
+            "%s: calibration errors distort the brightest sources; %d components, marked as artefacts in "
+            "the table of points, fit that pattern",
+            title,
+            facts["artefact_components"],
+        )
     if facts["outliers"]:
         share = 100 * facts["outlier_weight"]
         log.info(

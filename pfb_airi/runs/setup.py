@@ -13,6 +13,7 @@ from pfb_airi.data.approximations import Approximations, choose_psfs
 from pfb_airi.data.coverage import Channels, joint_band, joint_image
 from pfb_airi.data.measurement import Measurement, Prediction
 from pfb_airi.data.term import VisibilityTerm
+from pfb_airi.fitting.artefacts import Artefacts
 from pfb_airi.fitting.compact import CompactSources
 from pfb_airi.fitting.direct import DirectFit
 from pfb_airi.fitting.least_squares import Baselines
@@ -67,6 +68,7 @@ def _data_term(job: Job, operator: Measurement, device: torch.device, saved: Sav
     basis = SpectralBasis.orthonormal(channels.frequency, channels.weight, job.spectral_terms or MOST_TERMS)
     # A gradient step on a plane whose spectrum is scaled by s is a step of s squared on the term.
     basis = basis.scaled(np.sqrt([1, *(TERM_STEP / term for term in range(1, len(basis)))]))
+    artefacts = Components(**saved["artefacts"]) if saved else Components.none(len(basis))
     if saved:
         band, psfs, planes = (
             replace(band, operator_norm=saved["operator_norm"]),
@@ -83,7 +85,7 @@ def _data_term(job: Job, operator: Measurement, device: torch.device, saved: Sav
     # The PSFs keep the store's weights, so that they are the same whenever they are made.
     unchanged = replace(operator, weights=replace(operator.weights, dropped={}, lost={}))
     return VisibilityTerm(
-        operator, band, basis, channels, Approximations(unchanged, band, psfs), device, planes
+        operator, band, basis, channels, Approximations(unchanged, band, psfs), device, planes, artefacts
     )
 
 
@@ -95,6 +97,7 @@ def _refiners(job: Job, data: VisibilityTerm, compact: CompactSources) -> list[R
         refiners.append(direct := DirectFit(compact.baselines))
         if wide := search_grid(data, compact.baselines):
             refiners.append(OutsideSources(direct, wide, max(robust_rms(compact.psf), 1e-5)))
+        refiners.append(Artefacts(compact.psf, compact.baselines.width))
     return refiners if job.spectral_terms else [*refiners, MoreTerms(compact.baselines.width)]
 
 
@@ -152,6 +155,7 @@ class Run:
             "psfs": data.approximations.psfs,
             "planes": data.planes,
             "dropped": weights.dropped,
+            "artefacts": vars(data.artefacts),
             "lost": weights.lost,
             "solver": self.solver.state.saved(),
             "prior": self.solver.method.prior.state(),

@@ -7,7 +7,7 @@ import numpy as np
 
 from pfb_airi.core import Array, Geometry
 from pfb_airi.fitting.least_squares import NormalEquations
-from pfb_airi.fitting.surroundings import local_confusion, local_noise
+from pfb_airi.fitting.surroundings import local_noise, local_uncertainty
 from pfb_airi.interfaces import Fit, Saved
 from pfb_airi.io.stores import GridStore
 from pfb_airi.operators.drawing import in_image
@@ -66,18 +66,19 @@ def fitted_model(run: Run) -> FittedModel:
     if len(components):
         fit, baselines = Fit(sky, data, state.residual, state.noise.level), run.baselines
         noise = local_noise(fit, data, components.position, baselines.beam[1])
-        noise = np.hypot(noise, local_confusion(fit, components, baselines.width))
+        noise = local_uncertainty(fit, noise, components, baselines.width)
         errors = NormalEquations(components, run.baselines, data.basis.scales).errors(noise)
     return FittedModel(
         data.geometry,
         data.measurement.bands,
         data.basis,
         sky.planes.cpu().numpy() * np.float32(unit),
-        components.scaled(unit),
-        errors.scaled(unit),
+        (components + data.artefacts).scaled(unit),
+        (errors + Components(*map(np.zeros_like, vars(data.artefacts).values()))).scaled(unit),
         data.channels.highest,
         data.band.image_noise * state.noise.excess,
         data.channels.range,
+        len(data.artefacts),
     )
 
 
@@ -98,6 +99,7 @@ def solver_figures(run: Run, seconds: float) -> dict[str, Any]:
         "spectral_terms": data.planes,
         "components": int(inside.sum()),
         "outside_sources": int((~inside).sum()),
+        "artefact_components": len(data.artefacts),
         "outliers": sum(map(len, weights.dropped.values())),
         "outlier_weight": sum(weights.shares[name] * lost for name, lost in weights.lost.items()),
         **run.solver.method.prior.summary(),
