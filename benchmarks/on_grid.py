@@ -16,8 +16,8 @@ from lifelike_problems import pixel_scale
 from suite import print_heading, print_row
 
 import pfb_airi
+from pfb_airi.defaults import LAYOUTS
 from pfb_airi.io.fits import read_cube
-from pfb_airi.simulation.arrays import LAYOUTS
 from pfb_airi.simulation.scores import scores
 
 COUNT, SIZE, FREQUENCY = 42, 192, 1e9

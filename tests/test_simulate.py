@@ -10,12 +10,13 @@ from conftest import ARCSEC, C, direct_sum, read
 
 import pfb_airi
 from pfb_airi.core import Beam
+from pfb_airi.defaults import SKY_KINDS
 from pfb_airi.errors import InputError
 from pfb_airi.io.antennas import read_antennas
 from pfb_airi.options.declare import build
 from pfb_airi.options.making import SimulateOptions
 from pfb_airi.simulation.fidelity import model_errors, points_within_errors, true_image
-from pfb_airi.simulation.skies import KINDS, exponentiate, procedural_sky
+from pfb_airi.simulation.skies import exponentiate, procedural_sky
 from pfb_airi.workers.simulate import true_sky
 
 ANTENNAS = "5109243.2 2006797.8 -3239112.7 13.5 A\n5109556.5 2006813.1 -3238682.1 13.5 B\n5108943.9 2007472.4 -3239127.3 13.5 C\n"
@@ -64,7 +65,7 @@ def test_antenna_files_as_people_save_them(tmp_path):
         read_antennas(tmp_path / "c.txt")
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", SKY_KINDS)
 def test_procedural_skies_are_seeded_and_positive(kind):
     first, again, other = (
         procedural_sky(np.random.default_rng(seed), 80, 2.0, 1e-3, kind) for seed in (1, 1, 2)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from pfb_airi.defaults import LAYOUTS, SKY_KINDS
 from pfb_airi.options import parsers
 from pfb_airi.options.common import Overwrite, Threads
 from pfb_airi.options.declare import REQUIRED, option
@@ -19,9 +20,7 @@ class SimulateOptions(Threads, Overwrite):
     sky: Path | None = option(
         "file", "FITS image in Jy/pixel; only its pixel values and size are used. Default: a procedural sky."
     )
-    kind: str = option(
-        "str", "Kind of procedural sky.", "mixed", choices=("points", "galaxies", "mixed", "filled", "clouds")
-    )
+    kind: str = option("str", "Kind of procedural sky.", "mixed", choices=SKY_KINDS)
     size: int = option("int", "Pixels on a side of a procedural sky.", 256, parse=between(32, 2**20))
     peak: float = option(
         "float",
@@ -78,9 +77,7 @@ class SimulateOptions(Threads, Overwrite):
         "file",
         "Text file of ITRF X Y Z in metres, then optionally diameter and name. Default: a generated array.",
     )
-    layout: str = option(
-        "str", "Shape of a generated array.", "core", choices=("core", "spiral", "y", "disc")
-    )
+    layout: str = option("str", "Shape of a generated array.", "core", choices=LAYOUTS)
     antenna_count: int = option("int", "Antennas in a generated array.", 36, parse=between(2, 2048))
     max_baseline: float = option(
         "float", "Longest baseline of a generated array, in metres.", 6000.0, parse=positive

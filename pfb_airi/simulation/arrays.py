@@ -8,7 +8,6 @@ from pfb_airi.core import Array
 from pfb_airi.io.antennas import DEFAULT_DIAMETER
 from pfb_airi.io.ms_create import Antennas
 
-LAYOUTS = ("core", "spiral", "y", "disc")
 LATITUDE, EARTH_RADIUS = math.radians(-30), 6.372e6  # the site of a generated array
 
 

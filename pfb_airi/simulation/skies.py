@@ -5,7 +5,6 @@ from scipy import fft, ndimage
 
 from pfb_airi.core import Array
 
-KINDS = ("points", "galaxies", "mixed", "filled", "clouds")
 TILE = 384  # pixels: a large sky is many sources, each made on a tile of its own
 
 
@@ -149,7 +148,7 @@ def procedural_sky(
 ) -> Array:
     """A square sky whose brightest pixel is `peak`, with structure down to about `floor`.
 
-    `kind` is one of `KINDS`: compact sources alone, extended ones alone, both, both on top of
+    `kind` is one of `SKY_KINDS`: compact sources alone, extended ones alone, both, both on top of
     emission that fills the image, or compact sources among turbulent clouds.
     """
     image = extended_emission(rng, size, peak, floor, kind)

@@ -6,14 +6,15 @@ from pathlib import Path
 import numpy as np
 
 from pfb_airi.core import Array
+from pfb_airi.defaults import SKY_KINDS
 from pfb_airi.errors import InputError
 from pfb_airi.io.fits import read_cube
-from pfb_airi.simulation.skies import KINDS, exponentiate, procedural_sky
+from pfb_airi.simulation.skies import exponentiate, procedural_sky
 from pfb_airi.training.problems import SkyMaker
 
 
 def procedural(rng: np.random.Generator, size: int, peak: float) -> Array:
-    return procedural_sky(rng, size, peak, 1.0, str(rng.choice(KINDS, p=[0.22, 0.22, 0.28, 0.05, 0.23])))
+    return procedural_sky(rng, size, peak, 1.0, str(rng.choice(SKY_KINDS, p=[0.22, 0.22, 0.28, 0.05, 0.23])))
 
 
 def _patch(images: list[Array], rng: np.random.Generator, size: int, peak: float) -> Array:

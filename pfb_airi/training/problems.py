@@ -7,6 +7,7 @@ import numpy as np
 from scipy import fft
 
 from pfb_airi.core import Array
+from pfb_airi.defaults import LAYOUTS
 from pfb_airi.operators import coverage
 from pfb_airi.operators.weighting import briggs_factor
 from pfb_airi.priors.conditions import conditions
@@ -41,7 +42,7 @@ def white_sampling() -> Sampling:
 
 def random_sampling(rng: np.random.Generator) -> Sampling:
     """A random array, track, bandwidth, cell and weighting."""
-    layout = str(rng.choice(arrays.LAYOUTS, p=[0.45, 0.2, 0.2, 0.15]))
+    layout = str(rng.choice(LAYOUTS, p=[0.45, 0.2, 0.2, 0.15]))
     antennas = int(rng.integers(20, 65) if rng.random() < 0.9 else rng.integers(8, 20))
     latitude = rng.uniform(0.3, 0.9)
     positions = arrays.equatorial(arrays.generate_layout(rng, layout, antennas, 1.0), latitude)

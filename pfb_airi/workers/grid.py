@@ -13,6 +13,7 @@ from pfb_airi.data import measurement
 from pfb_airi.data.blocks import gridding_bytes
 from pfb_airi.data.measurement import Measurement
 from pfb_airi.data.weights import weigh_band
+from pfb_airi.defaults import default_cell
 from pfb_airi.errors import InputError
 from pfb_airi.io import images, stores
 from pfb_airi.io.fits import BEAM_UNIT, beam_cards
@@ -26,7 +27,6 @@ from pfb_airi.progress import progress
 from pfb_airi.resources import require_memory
 
 log = logging.getLogger(__name__)
-PIXELS_PER_FRINGE = 3.0
 LARGEST_AUTOMATIC_SIZE = 4096
 
 
@@ -37,7 +37,7 @@ def choose_geometry(vis: VisStore, options: Gridding) -> Geometry:
         longest = min(longest, options.max_uv[0] * (1 if options.max_uv[1] else top / LIGHT_SPEED))
     if not (options.scale or longest):
         raise InputError("no baseline has a length on the sky, so there is nothing to image")
-    cell = options.scale or float(f"{1 / (PIXELS_PER_FRINGE * longest) / ARCSEC:.2g}") * ARCSEC
+    cell = options.scale or default_cell(1 / longest)
     size = options.size
     if size is None:
         wavelength, dish = LIGHT_SPEED / vis.bands[0].frequency, vis.observation.dish

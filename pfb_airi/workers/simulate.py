@@ -10,6 +10,7 @@ import numpy as np
 
 from pfb_airi.core import ARCSEC, LIGHT_SPEED, Array, Geometry
 from pfb_airi.data.blocks import gridding_bytes
+from pfb_airi.defaults import default_cell
 from pfb_airi.errors import InputError
 from pfb_airi.io import images, ms_create
 from pfb_airi.io.antennas import read_antennas
@@ -93,8 +94,7 @@ def true_sky(options: SimulateOptions) -> Sky:
     floor = max(options.noise / 6, options.peak * 1e-6, 1e-30)
 
     def geometry(height: int, width: int, cell: float | None) -> Geometry:
-        cell = cell or float(f"{fringe / 3 / ARCSEC:.2g}") * ARCSEC
-        return Geometry(width, height, cell, track.observation.centre)
+        return Geometry(width, height, cell or default_cell(fringe), track.observation.centre)
 
     if _is_lifelike(options):
         require_memory(
