@@ -35,6 +35,7 @@ OBSERVATION = {
         "peak": 0.02,
         "noise": NOISE,
         "seed": 8,
+        "lifelike": False,  # the scores compare pixels
         "hours": 10,
         "integrations": 150,
     },

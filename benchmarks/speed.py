@@ -193,7 +193,8 @@ class TimedRun:
 def simulated(folder: Path, name: str, threads: int, bands: int = 1, **options: object) -> TimedRun:
     ms = folder / f"{name}.ms"
     if not ms.exists():
-        by_command("simulate", {"ms": ms, "seed": 1, "channel_width": "1MHz"} | options)
+        # The scores compare pixels, so the sky must lie on them.
+        by_command("simulate", {"ms": ms, "seed": 1, "channel_width": "1MHz", "lifelike": False} | options)
     return TimedRun(folder, ms, folder / f"{name}-truth.fits", "briggs 0", bands, threads)
 
 
