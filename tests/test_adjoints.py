@@ -242,7 +242,7 @@ def test_a_gaussian_component_is_a_cloud_of_points():
 
 
 @pytest.mark.parametrize("place", [(20.5, 17.5), (12.2, 25.9), (2.4, 20.3), (38.6, 33.5)])
-@pytest.mark.parametrize("allowed", [1e-2])
+@pytest.mark.parametrize("allowed", [1e-2, 1e-4])
 def test_a_drawn_point_is_as_accurate_as_was_asked_or_is_left_out(place, allowed):
     samples, drawn = wide_samples(np.random.default_rng(0)), np.zeros((1, *WIDE.shape))
     kernels = [Kernel(WIDE.shape, 0.31, reach, looseness) for reach, looseness in ((8, 1e-2), (16, 1e-5))]

@@ -125,7 +125,7 @@ def test_a_bright_source_outside_the_image(imager, algorithm):
     band, residual = imager.summary["bands"][0], read(prefix, "residual").std()
     assert band["noise_level"] / band["thermal_noise_level"] > 0.5 * residual / band["thermal_rms"]
     assert residual < read(prefix, "dirty").std() and peak(read(prefix, "image")) == SOURCES[0][:2]
-    assert flux_near(read(prefix, "model"), 40, 22) == pytest.approx(1, abs=0.2)
+    assert has_the_sources(read(prefix, "model"))
 
 
 def test_a_wide_field_snapshot_is_safeguarded(imager):

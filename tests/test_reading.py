@@ -98,7 +98,7 @@ def test_the_scale_of_the_weights_does_not_matter(tmp_path_factory, clean_dirty,
 def test_chunks_do_not_matter(imager, clean_ms, clean_dirty, monkeypatch):
     monkeypatch.setattr(ms_read, "CHUNK_VALUES", 1500)
     monkeypatch.setattr("pfb_airi.data.weights.CHUNK_SAMPLES", 900)
-    monkeypatch.setattr("pfb_airi.data.measurement.block_samples", lambda _: 1100)
+    monkeypatch.setattr("pfb_airi.data.blocks.block_samples", lambda _: 1100)
     same(imager.dirty(clean_ms), clean_dirty)
 
 

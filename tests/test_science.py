@@ -253,7 +253,7 @@ def test_uncertainty_is_the_difference_of_two_runs(imager):
         pfb_airi.airi(
             **options | {"prefix": imager.folder / "other"}, denoiser=member.path, noise_level=sigma
         )
-        models.append(read(imager.folder / "other", "diffuse"))
+        models.append(read(imager.folder / "other", "model"))
     shelf = models.pop()
     result = pfb_airi.uncertainty(**options, ensemble=[member.path for member in members[:2]])
     np.testing.assert_allclose(
