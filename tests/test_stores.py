@@ -193,6 +193,21 @@ def test_an_old_grid_store_is_solved(old, algorithm):
     assert [flux_near(model, 20, 11), flux_near(model, 9, 20)] == pytest.approx([1.0, 0.4], abs=0.02)
 
 
+def test_an_old_grid_store_gets_points_but_no_spectra(old, caplog):
+    bands = pfb_airi.airi(grid=old / "obs.grid", prefix=old / "new", threads=1)["bands"]
+    assert [(band["joined"], band["spectral_terms"], band["components"]) for band in bands] == [
+        (False, 1, 2)
+    ] * 2
+    assert "run `grid` again" in caplog.text
+
+
+@pytest.mark.parametrize("options", [{"join_bands": True}, {"spectral_terms": 2}])
+def test_an_old_grid_store_refuses_spectra(old, options):
+    with pytest.raises(InputError, match="of version 1, can only image each band alone.*run `grid` again"):
+        pfb_airi.airi(grid=old / "obs.grid", prefix=old / "new", threads=1, **options)
+    assert not list(old.glob("new*"))
+
+
 def test_an_old_run_is_restored_and_reported(old):
     expected = {name: read(old / "airi", f"{name}-image") for name in ("0000", "0001", "MFS")}
     pfb_airi.report(prefix=old / "airi")
