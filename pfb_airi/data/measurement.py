@@ -1,6 +1,7 @@
 """The measurement operator of a grid store, applied block by block, here or on workers."""
 
 import hashlib
+import math
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -36,7 +37,7 @@ class Prediction:
 
     @cached_property
     def fingerprint(self) -> bytes:
-        """Of the planes."""
+        """Changes with the planes, so that their visibilities can be kept from one call to the next."""
         return hashlib.sha1(np.ascontiguousarray(self.planes).data, usedforsecurity=False).digest()
 
     def of_planes(self, samples: Samples, threads: int) -> Array:
@@ -127,7 +128,16 @@ def _residual_images(
 ) -> Array:
     spectra = sky.basis.at(samples.frequency)[..., terms]
     residual, gridder = residual_of(samples, sky, threads), replace(gridder, threads=threads)
-    return _grid_terms(residual, weights.of(samples), spectra, gridder, long_sums=not sky.planes.any())
+    weighted = weights.of(samples)
+    # The gridder's errors are a share of what it is given, so a small residual needs less of its accuracy.
+    probe = slice(None, None, 1 + len(residual) // 2**12)
+    left, whole = (
+        np.vdot(values[probe], values[probe] * weighted.weight[probe]).real
+        for values in (residual, samples.data)
+    )
+    relaxed = min(gridder.accuracy * math.sqrt(whole / max(left, 1e-30)) / 3, 1e-4)
+    gridder = replace(gridder, accuracy=max(gridder.accuracy, relaxed))
+    return _grid_terms(residual, weighted, spectra, gridder, long_sums=not sky.planes.any())
 
 
 def _band_residuals(

@@ -23,19 +23,20 @@ from pfb_airi.operators.drawing import Kernel, held_by_pixels, in_image
 from pfb_airi.operators.noise import robust_rms
 from pfb_airi.sky import Components, Sky
 
-# Fluxes are in units of the image's noise at the current noise level, and sizes in widths of the beam.
-BRIGHT = 30.0  # the flux from which a peak becomes a component
-FAINT = 5.0  # the flux under which a component goes back into the pixels
-MISFIT = 6.0  # in the residual, from which a peak of any shape becomes a component, and a component two
-SIDELOBE = 0.3  # of the residual's peak: a smaller misfit may be only a sidelobe of that
-ABOVE_ERRORS = 8.0  # a peak must be this many times the rms of the residual round it
-CONFUSED = 10.0  # a peak must be this many times the confusion from the emission round it
-COMPACT = 0.2  # the largest standard deviation of a peak that becomes a component
-WIDE = 1.5  # times that, from which a component goes back into the pixels
+# These are in units of the image's noise, at the current noise level.
+BRIGHT = 30.0  # a compact peak with this much flux becomes a component
+FAINT = 5.0  # a component with less flux than this goes back into the pixels
+MISFIT = 6.0  # a source that leaves this much in the residual is not being fitted well enough
+ABOVE_ERRORS = 8.0  # a peak's flux must also be this many times the rms of the residual round it,
+CONFUSED = 10.0  # and this many times the confusion from the emission round it
+SIDELOBE = 0.3  # a residual under this share of the largest one may be only a sidelobe of that
+# These are in widths of the beam.
+COMPACT = 0.2  # a peak is compact if its standard deviation is at most this
 SAME_SOURCE = 0.2  # a peak this close to a component belongs to it
 CLOSEST_PAIR = 0.05  # two components that come closer than this are one
-# In pixels squared. A point between pixels is held with a variance of up to 0.25, and the patch on which a
-# component is drawn cannot hold one of much more than the second value times `WIDE` squared.
+WIDE = 1.5  # a component that grows to this many times a compact peak's size goes back into the pixels
+# A compact peak's largest variance is kept within these, in pixels squared. Pixels hold a point with a
+# variance of up to 0.25, and a much wider component would not fit on the patch that it is drawn on.
 VARIANCE_LIMITS = (0.45, 1.2)
 REVISING_ROUNDS = 8  # at the final noise level. After them the choices are held, so that the run converges.
 
@@ -70,7 +71,7 @@ class CompactSources:
         if not in_image(fit.sky.components, data.geometry.shape).any():
             return None
         return GaussNewtonSteps(
-            fit, data, self.baselines, self.psf, fit.notes["final_rounds"] <= REVISING_ROUNDS + 2
+            fit, data, self.baselines, self.psf, int(fit.notes["final_rounds"]) - REVISING_ROUNDS - 2
         )
 
     def revise(self, fit: Fit) -> Sky[Tensor] | None:
@@ -124,8 +125,9 @@ class CompactSources:
         variances, axes = np.linalg.eigh(as_matrices(components.covariance))
         chosen = in_image(components, data.geometry.shape)
         chosen &= variances[:, 1] > (CLOSEST_PAIR * self.baselines.beam[0]) ** 2
-        # The pixels can add what a round one lacks, and a crowd would only imitate a shape that is no pair.
+        # A round and resolved source is unlikely to be a pair, and the pixels can add what it lacks.
         chosen &= ~held_by_pixels(components) | (variances[:, 1] > 1.5 * variances[:, 0])
+        # Splitting stops at a few components in a beam, since more could only imitate some other shape.
         pairs = neighbours(components.position, self.baselines.width)
         chosen &= np.bincount(pairs.ravel(), minlength=len(chosen)) < 3
         chosen[chosen] = self._misfits(components.position[chosen], fit, data) > MISFIT * noise

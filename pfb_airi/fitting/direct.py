@@ -28,11 +28,15 @@ BRIGHTEST = 4  # sources inside the image that may have more terms than its plan
 def _gradients(
     sky: Prediction, weights: Reweighting, chosen: Components, samples: Samples, threads: int
 ) -> Array:
-    """In Jy, as `NormalEquations` takes them. An extra row starts with the weighted misfit."""
+    """The gradients of the `chosen` components in Jy, as `NormalEquations` takes them.
+
+    One more row follows them, whose first value is the weighted sum of the squared residuals.
+    """
     weighted, geometry = weights.of(samples), sky.gridder.geometry
     residual, basis = residual_of(samples, sky, threads), sky.basis.at(samples.frequency).astype(np.float32)
     result = np.zeros((len(chosen) + 1, SHAPES - 1 + len(sky.basis)))
     per_metre = (weighted.frequency * geometry.cell / LIGHT_SPEED).astype(np.float32)
+    outside = beyond_pixels(chosen, geometry.shape)
     for rows in direct_sum.row_chunks(weighted):
         uvw, values = weighted.uvw[rows], residual[rows] * weighted.weight[rows]
         spectra = basis[rows] if len(basis) > 1 else basis
@@ -41,17 +45,24 @@ def _gradients(
             overlap = (
                 direct_sum.response(position, covariance, uvw, weighted.frequency, geometry).conj() * values
             )
-            by_channel = overlap.real if len(basis) > 1 else overlap.real.sum(axis=0, keepdims=True)
-            terms = np.einsum("rc,rck->k", by_channel, spectra)
-            overlap *= spectra @ (flux / flux[0]).astype(np.float32)
-            slope, bend = (overlap @ per_metre).imag, (overlap @ per_metre**2).real
+            real = np.ascontiguousarray(overlap.real)
+            terms = (
+                real.reshape(-1) @ spectra.reshape(real.size, -1)
+                if len(basis) > 1
+                else real.sum(axis=0) @ basis[0]
+            )
+            result[index, [0, *range(SHAPES, result.shape[1])]] += terms
+            if not outside[index]:
+                continue
+            spectrum = spectra @ (flux / flux[0]).astype(np.float32)
+            slope, bend = (overlap.imag * spectrum) @ per_metre, (real * spectrum) @ per_metre**2
             # Away from the centre, w adds to the rate at which the phase changes with position.
             east, north, depth = direct_sum.direction(position, geometry)
             u, v = uvw[:, 0], -uvw[:, 1]
             along, across = u - uvw[:, 2] * east / (1 + depth), v + uvw[:, 2] * north / (1 + depth)
             shifts = -2 * np.pi * np.stack([along, across]) @ slope
             sizes = -2 * np.pi**2 * np.stack([u * u, 2 * u * v, v * v]) @ bend
-            result[index] += [terms[0], *shifts, *sizes, *terms[1:]]
+            result[index, 1:SHAPES] += [*shifts, *sizes]
     return result
 
 
@@ -62,7 +73,7 @@ def beyond_pixels(components: Components, shape: tuple[int, int]) -> Array:
 
 
 def likely_term(data: VisibilityTerm, term: int) -> float:
-    """About the most that a term is of a source's flux, for spectra as steep as a primary beam makes them."""
+    """The largest share of a source's flux that a term is likely to have, even far out in a primary beam."""
     return (3 * data.basis.spread) ** term / math.sqrt(math.factorial(term))
 
 

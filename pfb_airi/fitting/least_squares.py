@@ -120,7 +120,7 @@ def as_covariances(variances: Array, axes: Array) -> Array:
 
 
 def _turned(axes: Array) -> Array:
-    """[component, 6, 6], from changes with the covariances along and between two axes to the usual six."""
+    """[component, 6, 6]: turns changes whose covariances are along a component's own axes to x and y."""
     (ax, bx), (ay, by) = axes[:, 0].T, axes[:, 1].T
     turn = np.tile(np.eye(SHAPES), (len(axes), 1, 1))
     rows = [
@@ -133,7 +133,7 @@ def _turned(axes: Array) -> Array:
 
 
 class NormalEquations:
-    """Those of some components, linearised where they are now.
+    """The least-squares equations of some components, linearised where they are now.
 
     Gradients are in units of flux, [component, 5 + term]: the residual's correlation with each of the six
     changes, and then with the component's own shape in each further term. `scales` are the rms values

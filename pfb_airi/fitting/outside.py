@@ -24,13 +24,14 @@ from pfb_airi.operators.gridder import Gridder
 from pfb_airi.operators.noise import robust_rms
 from pfb_airi.sky import Components, Sky
 
-PRIMARY_BEAMS = 3.0  # the width that is searched, in wavelengths over the dish's diameter,
-IMAGE_WIDTHS = (3.0, 16.0)  # but within these multiples of the image's width,
-WIDEST = 1.2  # and at most this in direction cosines
-SEARCH_SIZES = (256, 512, 1024, 2048)  # pixels on a side: the first is used whose baselines have
-ENOUGH_WEIGHT = 0.15  # this share of the weight
+# The search covers three primary beams, that is 3 wavelengths over the dish's diameter. It is kept between
+# 3 and 16 times the image's width, and within the horizon.
+PRIMARY_BEAMS, IMAGE_WIDTHS, WIDEST = 3.0, (3.0, 16.0), 1.2
+# Its image has the first of these sizes at which the baselines that fit in it have enough of the weight.
+SEARCH_SIZES, ENOUGH_WEIGHT = (256, 512, 1024, 2048), 0.15
 DETECTED = 7.0  # times the rms of the residual
 HARMLESS = 0.1  # a source is left alone if its sidelobes are under this share of the noise
+QUIET = 1.01  # times the thermal noise: a residual with no more rms than this holds no sidelobes to remove
 AT_ONCE = 8  # peaks that are looked at after one search
 MOST_SEARCHES = 8  # at one major cycle
 MOST_SUMMED = 2e8  # sources times samples, which bounds the time for their direct sums
@@ -132,11 +133,15 @@ class OutsideSources:
         residual = fit.residual[0].cpu().numpy() * norm
         allowed = np.clip(MOST_SUMMED // data.band.samples, FEWEST_ALLOWED, MOST_ALLOWED)
         for _ in range(MOST_SEARCHES):
+            if robust_rms(residual) < QUIET * data.flux_noise:
+                break
             lowest = max(HARMLESS * noise / self.sidelobes, DETECTED * max(robust_rms(residual), noise))
             found = self._search(sky, data, max(lowest, 0.5 * float(residual.max())))
             room = int(allowed - beyond_pixels(sky.components, data.geometry.shape).sum())
             if not len(found := found[: max(room, 0)]):
                 break
             sky = self.direct.fitted(Sky(sky.planes, sky.components + found), data, noise * max(1, level / 4))
-            residual = data.residual(sky)[0].cpu().numpy() * norm
+            residual = (
+                data.measurement.residual_images(data.prediction(sky), slice(1))[0] / data.band.noise_level
+            )
         return None if sky is fit.sky else (sky, data)

@@ -35,9 +35,9 @@ class MoreTerms:
             model = model + drawn[0]
         side = 2 * math.ceil(self.beam / 2) + 1
         largest = ndimage.uniform_filter(model.cpu().numpy(), side) * (side**2 * likely_term(data, term))
+        noise = data.flux_noise * fit.noise.excess
         # What the first plane has not fitted yet also leaks into the next term's residual.
         leak = 0.5 * float(fit.residual[0].abs().max()) * data.band.operator_norm
-        noise = data.flux_noise * fit.noise.excess
         if largest.max() < max(DETECTED * noise, leak):
             return None
         residual = data.measurement.residual_images(data.prediction(fit.sky), slice(term, term + 1))[0]

@@ -42,8 +42,9 @@ class GaussNewtonSteps:
     """
 
     def __init__(
-        self, fit: Fit, data: VisibilityTerm, baselines: Baselines, psf: Array, revising: bool
+        self, fit: Fit, data: VisibilityTerm, baselines: Baselines, psf: Array, held_for: int
     ) -> None:
+        """`held_for` counts the rounds since sizes were last chosen. They are chosen unless it is above 0."""
         self.everything, self.data = fit.sky.components, data
         self.inside = in_image(self.everything, data.geometry.shape)
         components, kernel, scales = (
@@ -59,8 +60,10 @@ class GaussNewtonSteps:
         self.spectrum = ratios.clip(-0.5 / scales, np.append(1, 0.5 / scales[1:])).astype(np.float32)
 
         noise = local_noise(fit, data, components.position, baselines.beam[1])
-        self.equations = NormalEquations(components, baselines, data.basis.scales, 2 * noise)
-        if revising:
+        # As the run goes on, changes that the data hardly call for are stopped, so that it converges.
+        stiffening = 2 ** (1 + min(max(held_for, 0), 12) / 2)
+        self.equations = NormalEquations(components, baselines, data.basis.scales, stiffening * noise)
+        if held_for <= 0:
             # While the noise level falls, a size need not stand out from the noise. Otherwise the pixels
             # would take the wings of a resolved source before its size could be measured.
             noise = noise * (fit.noise.continuation == 1)

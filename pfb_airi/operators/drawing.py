@@ -34,7 +34,10 @@ def spectra(components: Components, origins: Array, u: Array, v: Array) -> Array
 
 
 def _beyond_bilinear(components: Components) -> tuple[Array, Array]:
-    """The variances and axes that are left once the nearest four pixels have shared out each centre."""
+    """How much wider each component is than a point that is shared among its four nearest pixels.
+
+    The result is the variances along the minor and major axes of the difference, and those axes.
+    """
     fraction = components.position % 1
     matrices = components.covariance[:, [[0, 1], [1, 2]]] - np.eye(2) * (fraction * (1 - fraction))[:, None]
     return np.linalg.eigh(matrices)

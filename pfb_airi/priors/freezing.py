@@ -3,7 +3,7 @@
 The network chooses from an image that is a round old, and left alone the two can chase each other
 round a bright source. So the solver uses a running mean of the network's logits. Once the fit has
 stopped improving, new logits get less and less weight, and then the denoiser is frozen: the network is
-no longer run, and the iteration converges because its map is fixed and non-expansive.
+no longer run, and the solver goes on with one fixed, non-expansive map.
 """
 
 import math

@@ -16,15 +16,16 @@ from pfb_airi.operators.drawing import (
 from pfb_airi.products.fitted_model import FittedModel
 from pfb_airi.sky import Components
 
-# A longer kernel keeps its errors closer to the pixels' own frequency, where even a narrow beam hides
-# them. These are the reaches, in pixels, for components of up to each signal to noise.
+# A longer kernel is right up to nearly half a cycle per pixel, so that even a narrow beam hides its errors.
+# These are the reaches, in pixels, for components of up to each signal to noise.
 REACHES = ((30, 8), (300, 16), (3000, 64), (math.inf, 128))
 LOOSENESS = (1e-2, 1e-3, 1e-4)  # at an edge, each gives smaller errors and larger pixels than the one before
 NOISE_SHARE = 0.03  # the error that is allowed in a component's visibilities, over the image's noise
 ACCURACY = 1e-5, 1e-3  # the least and the most relative error that is allowed
 ROUNDING = 1e-4  # the default accuracy of WSClean's gridder
 LARGEST_NORM = 10.0  # of a component's pixels, over its flux
-FINEST_DETAIL = 300  # the signal to noise from which a point is drawn right beyond the longest baseline too
+# A point with more signal to noise than this is also drawn accurately on scales finer than the data measure.
+FINEST_DETAIL = 300
 TAIL = 5  # standard deviations, beyond which a Gaussian is negligible
 
 

@@ -97,8 +97,9 @@ def solve_jointly(job: Job, cluster: Cluster) -> Iterator[Solution]:
             beam = run.baselines.width
             finder = LineFinder(joint_image(store, bands, "dirty") - combined, combined, beam)
             for index, residual in data.measurement.band_residuals(data.prediction(state.checked_sky)):
-                seek = job.options.join_bands == "auto" and state.noise.is_final
-                if seek and finder.has_line(residual, store.bands[index].image_noise * state.noise.excess):
+                if job.options.join_bands == "auto" and finder.has_line(
+                    residual, store.bands[index].image_noise * state.noise.excess * state.noise.continuation
+                ):
                     log.info(
                         "band %d differs from a smooth spectrum, as a spectral line does, so each band is "
                         "imaged alone; --join-bands false goes straight to that",

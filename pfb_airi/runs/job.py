@@ -49,12 +49,12 @@ class Job:
 
     @property
     def _as_in_the_papers(self) -> bool:
-        """Whether each band must be alone, with a flat spectrum."""
+        """Whether each band must be alone, with a flat spectrum: with --plain, or a store of version 1."""
         return self.algorithm.published or not self.store.has_data
 
     @property
     def spectral_terms(self) -> int | None:
-        """None leaves it to the data."""
+        """How many terms the spectrum has; None if the solver is to add them as the data need."""
         return 1 if self._as_in_the_papers else self.options.spectral_terms
 
     @property

@@ -40,8 +40,8 @@ from pfb_airi.solver.state import State
 from pfb_airi.solver.stopping import Stopping
 
 MOST_TERMS = 6  # of the spectrum of a very bright component
-# The step of term k of the spectrum is this over k of the image's. One baseline measures all the terms at
-# once, so with whole steps for each they would overshoot together.
+# Term k of the spectrum takes gradient steps that are TERM_STEP / k times as long as the image's. One
+# baseline measures all the terms at once, so with full steps for each they would overshoot together.
 TERM_STEP = 0.35
 
 
@@ -92,12 +92,15 @@ def _data_term(job: Job, operator: Measurement, device: torch.device, saved: Sav
 def _refiners(job: Job, data: VisibilityTerm, compact: CompactSources) -> list[Refiner]:
     if job.algorithm.published or not job.store.has_data:
         return []
-    refiners: list[Refiner] = [Outliers()] if job.options.drop_outliers else []
+    refiners: list[Refiner] = (
+        [Artefacts(compact.psf, compact.baselines.width)] if job.options.fit_points else []
+    )
+    if job.options.drop_outliers:
+        refiners.append(Outliers())
     if job.options.fit_points:
         refiners.append(direct := DirectFit(compact.baselines))
         if wide := search_grid(data, compact.baselines):
             refiners.append(OutsideSources(direct, wide, max(robust_rms(compact.psf), 1e-5)))
-        refiners.append(Artefacts(compact.psf, compact.baselines.width))
     return refiners if job.spectral_terms else [*refiners, MoreTerms(compact.baselines.width)]
 
 

@@ -17,7 +17,7 @@ from pfb_airi.io.names import MFS
 from pfb_airi.io.stores import GridStore
 from pfb_airi.operators.devices import choose_devices
 from pfb_airi.options.declare import recorded
-from pfb_airi.options.imaging import UsaraOptions
+from pfb_airi.options.imaging import Solving, UsaraOptions
 from pfb_airi.priors.shelf import Member
 from pfb_airi.resources import require_memory
 from pfb_airi.runs.deconvolution import solve_band, solve_jointly
@@ -29,13 +29,25 @@ from pfb_airi.version import VERSION
 
 log = logging.getLogger(__name__)
 SUMMARY_VERSION = 1
+PLANE_BYTES = 70  # for each pixel of each further spectral term
 T = TypeVar("T")
 # What was made from an earlier model of the same prefix no longer describes it.
 DERIVED = ("image", "image-pb", "alpha", "alpha-error", "uncertainty", "mean", "std")
 
 
-def check_memory(algorithm: Algorithm, geometry: Geometry, samples: int, solvers: int) -> None:
-    needed = solvers * (algorithm.bytes_per_pixel * geometry.pixels + gridding_bytes(geometry, samples))
+def check_memory(
+    algorithm: Algorithm, geometry: Geometry, samples: int, bands: int, options: Solving
+) -> None:
+    """Joined bands have one solver, with at least two planes. Otherwise each local worker has a solver."""
+    joined, workers = (
+        bands > 1 and options.join_bands != "false" and not algorithm.published,
+        options.workers or 1,
+    )
+    planes = options.spectral_terms or 1 + joined
+    solver = (algorithm.bytes_per_pixel + PLANE_BYTES * (planes - 1)) * geometry.pixels
+    needed = solver * (1 if joined else min(bands, workers)) + gridding_bytes(geometry, samples) * min(
+        bands, workers
+    )
     job = f"{algorithm.name} on {geometry.width} x {geometry.height} pixels"
     require_memory(needed, job, "use a smaller --size or fewer --workers, or a larger machine")
 
@@ -46,7 +58,7 @@ def connected(job: Job) -> Iterator[Cluster]:
     store, options, count = job.store, job.options, len(job.bands_with_data)
     if not options.scheduler or count == 1 or job.joins_bands:
         samples = (sum if job.joins_bands else max)([band.samples for band in store.bands])
-        check_memory(job.algorithm, store.geometry, samples, min(count, options.workers or 1))
+        check_memory(job.algorithm, store.geometry, samples, count, options)
         choose_devices(options.device)
     job.check()
     if not store.has_data and not job.algorithm.published:

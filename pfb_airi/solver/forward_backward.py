@@ -138,7 +138,8 @@ class Solver:
         state.stopping.record(planes[:tracked] / noise.final, before[:tracked] / noise.final, count)
         self._note_round(misfit, noise.current)
         # After a large correction the noise level waits a round, or the sky would take the errors in.
-        # It also waits every other round while a source is so badly fitted that its sidelobes would be.
+        # It also waits every other round while a source is so badly fitted that its sidelobes would pass
+        # for emission at a lower level.
         state.waited = (just_corrected and state.trust.was_far_off) or (lagging and not state.waited)
         state.noise.descend(1 if state.waited else schedule.continuation_decay, state.iteration)
 
@@ -278,17 +279,21 @@ class Solver:
         """Let each refiner improve the fit, and say whether that changed the residual noticeably."""
         state, before = self.state, self.state.residual
         state.refined_at = state.noise.level.current
+        # An exact residual is costly, so all the refiners see the one from before any of them ran.
+        refined = False
         for refiner in self.method.refiners:
-            if better := refiner.refine(self._fit(state.residual)):
-                sky, self.data = better
+            if better := refiner.refine(self._fit(before)):
+                refined, (sky, self.data) = True, better
                 self._move_to(sky)
-                state.checked_sky, state.residual = sky, self.data.residual(sky)
+        if not refined:
+            return False
+        state.checked_sky, state.residual = state.sky, self.data.residual(state.sky)
         if len(state.residual) > len(before):
             self._load_approximation()
             # The new plane starts from nothing, so the noise level goes back up while it is filled.
             state.noise.restart(state.iteration)
             return True
-        return state.residual is not before and is_noticeable(state.residual - before, self._current_noise)
+        return is_noticeable(state.residual - before, self._current_noise)
 
     def _review(self, refined: bool) -> None:
         """Check the noise level against the residual, and whether the run has converged."""

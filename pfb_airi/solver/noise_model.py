@@ -29,12 +29,12 @@ def residual_rms(residual: Tensor, model: Tensor, noise_level: float) -> float:
 
 
 def revised_excess(excess: float, residual: float, bias: float, peak: float, may_fall: bool) -> float:
-    """The noise that a residual calls for. All are over their thermal values, as is the model's `peak`.
+    """The factor on the thermal noise that a residual calls for, where `excess` is the present one.
 
-    It rises where calibration errors or emission outside the image set the floor. It falls below the
-    thermal noise only if that was an upper bound, since a model can also fit true noise away.
-    `bias` is the residual
-    that the prior itself leaves, over the noise.
+    `residual` is an rms over the thermal noise, and `peak` is the model's, in thermal noise levels. `bias`
+    is the residual that the prior itself leaves, over the noise. The factor rises where errors in the data
+    set the floor. It falls below 1 only if the thermal noise was an upper bound (`may_fall`), since a model
+    can also fit true noise away.
     """
     expected = excess * math.hypot(1, bias)
     if residual > EXCESS * expected:

@@ -37,14 +37,13 @@ def run(options: imaging.ImageOptions) -> dict[str, Any]:
     kinds = ["dirty", "psf", *results.KINDS, "image", *(["image-pb"] if options.primary_beam else [])]
     images.check_writable(options.prefix, kinds, options.bands, *results.FILES)
     algorithm = choose_algorithm(options.algorithm, options.plain)
-    solvers = min(options.bands, options.workers or 1)
     members = open_shelf(options.denoiser) if algorithm.uses_shelf else []
     stores.check_replaceable(gridded, stores.GRID)
     check_choice(options.primary_beam)
     if not options.scheduler:
         choose_devices(options.device)
         if options.size:
-            solving.check_memory(algorithm, Geometry(*options.size, 0.0), 0, solvers)
+            solving.check_memory(algorithm, Geometry(*options.size, 0.0), 0, options.bands, options)
 
     existed = vis.exists()
     timings = {"init": init.run(narrow(options, InitOptions, vis=vis))["seconds"]}
@@ -53,7 +52,9 @@ def run(options: imaging.ImageOptions) -> dict[str, Any]:
         check_pointings(options.primary_beam, store.observation)
         if not options.scheduler:
             geometry = grid.choose_geometry(store, options)
-            solving.check_memory(algorithm, geometry, max(band.samples for band in store.bands), solvers)
+            solving.check_memory(
+                algorithm, geometry, max(band.samples for band in store.bands), options.bands, options
+            )
             options = replace(options, size=(geometry.width, geometry.height), scale=geometry.cell)
             read_mask(options.mask, geometry)
             if options.initial_model:

@@ -145,7 +145,7 @@ def run(options: UncertaintyOptions) -> dict[str, Any]:
         for band, planes in images.with_mfs(store, maps):
             for kind, plane in zip(KINDS, planes, strict=True):
                 cards = (
-                    {"BUNIT": "", "BTYPE": "|universal - shelf| / sigma"}
+                    {"BUNIT": "", "BTYPE": "|universal - shelf| / noise level"}
                     if kind == "uncertainty"
                     else {"BUNIT": MODEL_UNIT}
                 )
