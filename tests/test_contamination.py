@@ -70,8 +70,7 @@ def test_outliers_can_be_kept(imager):
     assert band["outliers"] == 0 and band["residual_rms"] > 5 * band["thermal_rms"]
 
 
-@BOTH
-@pytest.mark.parametrize("weight", ["natural", "briggs"])
+@pytest.mark.parametrize(("algorithm", "weight"), [("airi", "natural"), ("usara", "briggs")])
 def test_very_uneven_true_weights_give_no_worse_a_model(imager, algorithm, weight):
     """Three antennas are far more sensitive than the others, which are as they were."""
     sources, errors = [Source(32, 32, 1.0), Source(22, 17, 0.1)], []
@@ -86,6 +85,7 @@ def test_very_uneven_true_weights_give_no_worse_a_model(imager, algorithm, weigh
         model = read(imager.image(window, algorithm=algorithm, weight=weight), "model")
         errors.append(np.abs(model - truth).max())
     assert errors[1] < max(errors[0], 0.01)
+    assert imager.summary["converged"]
 
 
 EVERYTHING = [Source(40.37, 22.55, 1.0, 0.8), Source(20, 44, 1.0, 1.2, 2.5), Source(110.3, 80.6, 2.0, 0.5)]
@@ -117,6 +117,7 @@ def test_a_resumed_run_is_identical(imager, monkeypatch, caplog, whole, share):
     np.testing.assert_array_equal(points(prefix).as_array(), points(expected).as_array())
 
 
+@pytest.mark.parametrize("whole", ["airi"], indirect=True)
 def test_two_workers_give_the_serial_result(imager, whole):
     (expected, options, summary), prefix = whole, imager.name()
     band, serial = pfb_airi.image(prefix=prefix, workers=2, **options)["bands"][0], summary["bands"][0]

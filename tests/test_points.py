@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from astropy.io import fits
-from conftest import ARCSEC, CELL, Imager, flux_near, header, read, with_phase_errors
+from conftest import ARCSEC, CELL, Imager, flux_near, header, observe, read, with_phase_errors
 from fields import BOTH, Source, assert_measured, assert_noise_limited, nearest, observed, points
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -86,6 +86,14 @@ def test_a_point_stays_a_point_on_a_snapshot_and_under_gain_errors(imager, algor
     row = nearest(points(imager.image(window, algorithm=algorithm)), BRIGHT)
     assert (row["x"], row["y"]) == pytest.approx((BRIGHT.x, BRIGHT.y), abs=0.1)
     assert row["flux"] == pytest.approx(1, rel=0.03) and row["major"] < 0.25 * FWHM
+
+
+@BOTH
+def test_a_point_near_the_horizon_of_an_all_sky_image(imager, algorithm):
+    window = observe([(0.7, 0.62, 1.0), (0.1, 0.13, 1.0)], antennas=16, extent=1.0)
+    imager.image(window, scale="2.2deg", algorithm=algorithm, max_iterations=500)
+    (band,) = imager.summary["bands"]
+    assert band["flux"] == pytest.approx(2, rel=0.03) and band["residual_rms"] < 1.15 * band["thermal_rms"]
 
 
 def test_hundreds_of_points(imager):

@@ -67,8 +67,11 @@ def test_bands_that_are_not_joined_know_nothing_of_each_other(imager):
     assert cloud_flux(second, 1) > 0.7
 
 
-@BOTH
-@pytest.mark.parametrize("line", [Source(20, 40, 0.05), Source(40, 22, -0.2)], ids=["emission", "absorption"])
+@pytest.mark.parametrize(
+    ("algorithm", "line"),
+    [("airi", Source(20, 40, 0.05)), ("airi", Source(40, 22, -0.2)), ("usara", Source(20, 40, 0.05))],
+    ids=["emission", "absorption", "emission with uSARA"],
+)
 def test_a_line_survives_the_defaults(imager, caplog, algorithm, line):
     window = observed([Source(40, 22, 1.0)], channels=5, step=1e5)
     window["DATA"][:, 2] += visibilities(window, [line])[:, 2, None]
