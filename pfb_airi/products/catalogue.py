@@ -73,7 +73,7 @@ def model_columns(model: FittedModel, series: Series) -> dict[str, Column]:
 
 
 def table_columns(parts: list[dict[str, Column]], series: list[Series]) -> dict[str, Column]:
-    """The `model_columns` of all a run's models as one table, brightest first."""
+    """The `model_columns` of all a run's models as one table: brightest first, and artefacts last."""
     counts = [len(part["x"].values) for part in parts]
     columns = {}
     for name, column in max(parts, key=len).items():  # a model with fewer terms has zeros for the others
@@ -83,5 +83,5 @@ def table_columns(parts: list[dict[str, Column]], series: list[Series]) -> dict[
         bands, frequencies = np.repeat([(item.band, item.reference) for item in series], counts, axis=0).T
         columns["band"] = Column(bands.astype(int), "the band that it was fitted in", form=EXACT)
         columns["frequency"] = Column(frequencies, "the reference frequency of this row", "Hz", EXACT)
-    order = np.argsort(-columns["flux"].values, kind="stable")
+    order = np.lexsort((-columns["flux"].values, columns["artefact"].values))
     return {name: replace(column, values=column.values[order]) for name, column in columns.items()}

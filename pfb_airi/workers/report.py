@@ -100,7 +100,7 @@ class _Run:
 
         path = images.after(self.saved.prefix, points.ENDING)
         table = Table.read(path, format="ascii.ecsv", data_end=1 + LISTED_POINTS)
-        return [_point_facts(dict(row)) for row in table]
+        return [_point_facts(dict(row)) for row in table if not row["artefact"]]
 
     def facts(self) -> dict[str, Any]:
         plane, summary = self.planes.get("image", self.first), self.summary
