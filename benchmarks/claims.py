@@ -111,7 +111,7 @@ def main(folder: Path) -> None:
     )
 
     rows: dict[str, dict[str, str]] = defaultdict(dict)
-    panels, stretch = {}, ColourScale(0, truths[0].max(), 1e-5)
+    panels, stretch = {}, ColourScale(0, smooth[0].max(), 3 * rms)
     alphas = {}
     for name in NAMES:
         pfb_airi.spectral_index(prefix=f"{stem}-{name}", beam=f"{beam.major}rad")
@@ -124,8 +124,8 @@ def main(folder: Path) -> None:
         modelled = sum(model[diffuse].sum() for model in models)
         seen = sum(plane.read()[diffuse].sum() / plane.beam.area(CELL) for plane in restored)
         results = {
-            "Model of band 0: SNR / logSNR, dB": "{snr:.1f} / {log_snr:.1f}".format(
-                **scores(truths[0], models[0])
+            "Model of band 0 at the beam: SNR / logSNR, dB": "{snr:.1f} / {log_snr:.1f}".format(
+                **scores(smooth[0], shown := restore(models[0], beam, CELL))
             ),
             "Diffuse flux in the models, over the true one": f"{modelled / total:.2f}",
             "Diffuse flux in the restored images": f"{seen / total:.2f}",
@@ -136,12 +136,11 @@ def main(folder: Path) -> None:
         }
         for row, value in results.items():
             rows[row][name] = value
-        shown = restored[0].read() / restored[0].beam.area(CELL) if name == "wsclean" else models[0]
-        panels[label + " (restored)" * (name == "wsclean")] = shown, stretch
+        panels[label] = shown, stretch
     rows["Flux of 5σ to 10σ point sources in the model, median over the true one"] = point_source_recovery(
         folder
     )
-    panels["True"] = truths[0], stretch
+    panels["True"] = smooth[0], stretch
     colours = ColourScale(0.2, 1.6, colours="viridis")
     panels |= {
         f"α, {NAMES.get(name, name)}": (alpha, colours)
@@ -150,21 +149,20 @@ def main(folder: Path) -> None:
     comparison(panels, 4).savefig(DOCS / "validation.jpg", dpi=90)
 
     bands = pfb_airi.uncertainty(grid=f"{stem}-airi.grid", prefix=f"{stem}-airi")["bands"]
-    sigma = json.loads(Path(f"{stem}-airi-summary.json").read_text())["bands"][0]["noise_level"]
+    noise_level = json.loads(Path(f"{stem}-airi-summary.json").read_text())["bands"][0]["noise_level"]
     model, spread = image(stem, "airi-0000-model"), image(stem, "airi-0000-std")
-    lit = model > sigma
+    lit = model > noise_level
     error = np.abs(model - truths[0])[lit]
     lines = ["| | " + " | ".join(NAMES.values()) + " |", "|---" * 4 + "|"]
     lines += [f"| {row} | " + " | ".join(values.values()) + " |" for row, values in rows.items()]
     lines += [
         "",
-        f"Indices are at a beam of {beam.major / ARCSEC:.0f}″. WSClean took "
-        f"{costs['wsclean'].seconds:.0f} s.",
+        f"The beam is {beam.major / ARCSEC:.0f}″. WSClean took {costs['wsclean'].seconds:.0f} s.",
         "",
     ]
     lines += ["| Universal against shelf denoiser | Over the eight bands |", "|---|---|"]
     for title, key in (
-        ("Pixels that agree within σ", "percent_within_noise"),
+        ("Pixels that agree within τ", "percent_within_noise"),
         ("The same, of pixels with emission", "percent_within_noise_in_emission"),
     ):
         lines.append(

@@ -2,7 +2,7 @@ _include:
   - (pfb_airi.cabs)pfb-airi.yml
 
 askap:
-  info: The workflow and settings of Wilber et al. (2023), for one ASKAP beam.
+  info: The workflow and gridding of Wilber et al. (2023), for one ASKAP beam, with the default solver.
   inputs:
     prefix:
       info: Start of the outputs' names; -shelf or -universal follows it.

@@ -12,10 +12,10 @@ import numpy as np
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from pfb_airi.core import Array
+from pfb_airi.core import FWHM, Array
 from pfb_airi.data.term import VisibilityTerm
 from pfb_airi.fitting.least_squares import Baselines, as_covariances, as_matrices, neighbours
-from pfb_airi.fitting.peaks import Peaks
+from pfb_airi.fitting.peaks import Peaks, local_maxima
 from pfb_airi.fitting.steps import GaussNewtonSteps
 from pfb_airi.fitting.surroundings import added, confusion, local_noise, windows
 from pfb_airi.interfaces import Fit
@@ -79,7 +79,7 @@ class CompactSources:
         rounds = fit.notes["final_rounds"] = (
             fit.notes.get("final_rounds", 0) + 1 if fit.noise.continuation == 1 else 0
         )
-        noise, sky = data.flux_noise * fit.noise.current, self._merge(fit.sky)
+        noise, sky = data.flux_noise * fit.noise.current, self._merge(fit.sky, data.flux_noise)
         if rounds > REVISING_ROUNDS:
             sky = self._release(sky, data.kernel, noise, math.inf)
         else:
@@ -91,11 +91,19 @@ class CompactSources:
             )
         return None if sky is fit.sky else sky
 
-    def _merge(self, sky: Sky[Tensor]) -> Sky[Tensor]:
-        """Two components that have drifted onto one source become one."""
-        components, kept = sky.components, np.ones(len(sky.components), bool)
-        for pair in neighbours(components.position, CLOSEST_PAIR * self.baselines.beam[0]):
-            if kept[pair].all() and (components.flux[pair, 0] > 0).all():
+    def _is_one_source(self, flux: Array, apart: Array | float, noise: float) -> Array:
+        """Whether a companion is so faint and close that one Gaussian of the same moments fits as well."""
+        beam = self.baselines.beam[0]
+        return (apart < beam / 2) & (flux * (apart * FWHM / beam) ** 3 < MISFIT * noise)
+
+    def _merge(self, sky: Sky[Tensor], noise: float) -> Sky[Tensor]:
+        """Two components that the data cannot tell from one source become one."""
+        components, kept, beam = sky.components, np.ones(len(sky.components), bool), self.baselines.beam[0]
+        for pair in neighbours(components.position, beam / 2):
+            flux, apart = components.flux[pair, 0], math.dist(*components.position[pair])
+            if not (kept[pair].all() and (flux > 0).all()):
+                continue
+            if apart < CLOSEST_PAIR * beam or self._is_one_source(flux.prod() / flux.sum(), apart, noise):
                 components = components.with_replaced(pair[:1], _blended(components[pair]))
                 kept[pair[1]] = False
         return sky if kept.all() else Sky(sky.planes, components[kept])
@@ -145,9 +153,11 @@ class CompactSources:
 
     def _adopt(self, sky: Sky[Tensor], fit: Fit, data: VisibilityTerm, noise: float) -> Sky[Tensor]:
         limit = self.largest_variance
-        peaks = Peaks.of(
-            sky.planes, BRIGHT * noise / (2 * np.pi * limit + 2), max(2, math.ceil(2.4 * math.sqrt(limit)))
-        )
+        centres = local_maxima(sky.planes[0], noise)
+        nearest = KDTree(sky.components.position).query(centres)[0]
+        bright = windows(sky.planes[0], centres, 0)[0].ravel() > BRIGHT * noise / (2 * np.pi * limit + 2)
+        wanted = bright | (nearest < self.baselines.beam[0] / 2)
+        peaks = Peaks.at(sky.planes, centres[wanted], max(2, math.ceil(2.4 * math.sqrt(limit))))
         flux, (variances, axes) = peaks.flux, np.linalg.eigh(peaks.covariance)
         distinct = flux[:, 0] > CONFUSED * confusion(peaks.background, self.baselines.width)
         compact = (variances[:, 1] < limit) & distinct
@@ -161,7 +171,10 @@ class CompactSources:
         # Calibration errors leave compact peaks round a bright source, among a residual that is as high.
         errors = local_noise(fit, data, peaks.centres[chosen], self.baselines.beam[1])
         chosen[chosen] = flux[chosen, 0] > ABOVE_ERRORS * errors
-        if not chosen.any():
+        # A speck under a component is flux that is missing from it.
+        apart = KDTree(sky.components.position).query(peaks.centres + peaks.shift)[0].clip(max=1e6)
+        same = (apart < SAME_SOURCE * self.baselines.beam[0]) | self._is_one_source(flux[:, 0], apart, noise)
+        if not (chosen := chosen | (same & compact)).any():
             return sky
         # Holding a point between pixels has widened it.
         widening = (np.abs(peaks.shift) * (1 - np.abs(peaks.shift))).clip(0).mean(axis=1, keepdims=True)
@@ -170,13 +183,13 @@ class CompactSources:
         found = Components(peaks.centres + peaks.shift, covariance, flux)[chosen]
         planes = added(sky.planes, peaks.indices[chosen], -peaks.excess[:, chosen])
         planes[0].clamp_(min=0)  # of rounding errors
-        return Sky(planes, self._joined(sky.components, found))
+        return Sky(planes, self._joined(sky.components, found, same[chosen]))
 
-    def _joined(self, components: Components, found: Components) -> Components:
+    def _joined(self, components: Components, found: Components, same: Array) -> Components:
+        """The components and those found, of which the `same` are part of their nearest component."""
         if not len(components):
             return found
-        distance, nearest = KDTree(components.position).query(found.position)
-        same = distance < SAME_SOURCE * self.baselines.beam[0]
+        nearest = KDTree(components.position).query(found.position)[1]
         for new, old in zip(np.flatnonzero(same)[:, None], nearest[same, None], strict=True):
             components = components.with_replaced(old, _blended(components[old] + found[new]))
         return components + found[~same]

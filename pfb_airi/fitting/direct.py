@@ -22,6 +22,7 @@ from pfb_airi.sky import Components, Sky
 
 SIGNIFICANT = 3.0  # standard errors, for a spectral term to be kept, or a source outside the image
 MOST_PASSES = 6  # over the data, at one major cycle
+LOWEST_SINE = 0.05  # of the height above the image's horizon, at which w's effect on a move is infinite
 BRIGHTEST = 4  # sources inside the image that may have more terms than its planes
 
 
@@ -58,8 +59,8 @@ def _gradients(
             slope, bend = (overlap.imag * spectrum) @ per_metre, (real * spectrum) @ per_metre**2
             # Away from the centre, w adds to the rate at which the phase changes with position.
             east, north, depth = direct_sum.direction(position, geometry)
-            u, v = uvw[:, 0], -uvw[:, 1]
-            along, across = u - uvw[:, 2] * east / (1 + depth), v + uvw[:, 2] * north / (1 + depth)
+            u, v, tilt = uvw[:, 0], -uvw[:, 1], uvw[:, 2] / max(1 + depth, LOWEST_SINE)
+            along, across = u - tilt * east, v + tilt * north
             shifts = -2 * np.pi * np.stack([along, across]) @ slope
             sizes = -2 * np.pi**2 * np.stack([u * u, 2 * u * v, v * v]) @ bend
             result[index, 1:SHAPES] += [*shifts, *sizes]

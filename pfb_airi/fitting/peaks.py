@@ -10,7 +10,7 @@ from pfb_airi.core import Array
 from pfb_airi.fitting.surroundings import windows
 
 
-def _local_maxima(image: Tensor, lowest: float) -> Array:
+def local_maxima(image: Tensor, lowest: float) -> Array:
     """The x and y of the pixels above `lowest` that are brighter than their eight neighbours."""
     centres = torch.nonzero(image > lowest).flip(1).cpu().numpy()
     values, indices, _ = (part.reshape(-1, 9) for part in windows(image, centres, 1))
@@ -45,8 +45,7 @@ class Peaks:
     covariance: Array  # [peak, 2, 2]
 
     @staticmethod
-    def of(planes: Tensor, lowest: float, reach: int) -> "Peaks":
-        centres = _local_maxima(planes[0], lowest)
+    def at(planes: Tensor, centres: Array, reach: int) -> "Peaks":
         values, indices, valid = windows(planes, centres, reach + 1)
         y, x = np.mgrid[-reach - 1 : reach + 2, -reach - 1 : reach + 2]
         background = np.median(values[0][:, np.maximum(np.abs(x), np.abs(y)) > reach], axis=1)

@@ -71,6 +71,9 @@ class GaussNewtonSteps:
             self.equations.choose_sizes(self._gradient(fit.residual), uncertainty)
         self._expect_power_laws(components, data.flux_noise * fit.noise.current)
         self.pace = np.minimum(STEP, 1 / crowding(components, self.equations.labels, psf, baselines.beam[1]))
+        # Far from the centre of an all-sky image, w can make the beam narrower by a factor of n.
+        offsets = (components.position - np.array(data.geometry.shape[::-1]) // 2) * data.geometry.cell
+        self.pace *= (1 - (offsets**2).sum(axis=1)).clip(0.01)
         self.change = np.pad(self.equations.first_step(), [(0, 0), (0, data.planes - 1)])
         self.noise, self.last_step = data.flux_noise * fit.noise.current, np.zeros_like(self.change)
         self.last_gain: Array = np.zeros(len(components))

@@ -55,4 +55,7 @@ def local_noise(fit: Fit, data: VisibilityTerm, places: Array, beam: float) -> A
 def local_uncertainty(fit: Fit, noise: Array, components: Components, beam: float) -> Array:
     """How well each component can be measured, in units of flux, given its `local_noise`."""
     background = _median_near(fit.sky.planes[0], components.position, min(math.ceil(beam), 8))
-    return np.hypot(noise * (IMITATION if fit.noise.excess > 1 else 1), confusion(background, beam))
+    # A hole in the pixels under a component is extended emission that the component has taken in.
+    under = windows(fit.sky.planes[0], np.rint(components.position).astype(int), math.ceil(beam / 4))[0]
+    hole = (background[:, None, None] - under).sum(axis=(1, 2)).clip(0)
+    return np.hypot(noise * (IMITATION if fit.noise.excess > 1 else 1), confusion(background, beam) + hole)

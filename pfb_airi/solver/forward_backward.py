@@ -135,7 +135,9 @@ class Solver:
         tracked = len(self.method.constraints)  # the further planes follow these
         just_corrected = state.iteration == state.checked_at
         state.iteration += count
-        state.stopping.record(planes[:tracked] / noise.final, before[:tracked] / noise.final, count)
+        state.stopping.record(
+            planes[:tracked] / noise.final, before[:tracked] / noise.final, count, len(state.sky.components)
+        )
         self._note_round(misfit, noise.current)
         # After a large correction the noise level waits a round, or the sky would take the errors in.
         # It also waits every other round while a source is so badly fitted that its sidelobes would pass

@@ -1,5 +1,6 @@
 """Telling when the sky has stopped changing."""
 
+import math
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -12,10 +13,15 @@ NEARLY_STILL = 2e-3  # the relative change in an iteration under which the resid
 TURNING_FACTOR = 4
 
 
-def relative_change(new: Tensor, old: Tensor) -> float:
-    """The larger of the changes in bright and in faint structure, for images in units of the noise level."""
+def relative_change(new: Tensor, old: Tensor, components: int = 0) -> float:
+    """The larger of the changes in bright and in faint structure, for images in units of the noise level.
+
+    Each of the sky's `components` counts as a pixel of ten times that level. Otherwise, rounding errors
+    would be a large change in an image from which they have taken every source.
+    """
+    least = max(10 * math.sqrt(components / new.numel()), 1e-3)
     faint = [image.abs().log1p_().copysign_(image) for image in (new, old)]
-    return max(rms(a - b) / max(rms(a), 1e-3) for a, b in ((new, old), faint))
+    return max(rms(a - b) / max(rms(a), least) for a, b in ((new, old), faint))
 
 
 @dataclass
@@ -26,8 +32,8 @@ class Stopping:
     earlier_change: float = 0.0  # the same, of the round before
     converged: bool = False
 
-    def record(self, new: Tensor, old: Tensor, iterations: int) -> None:
-        self.earlier_change, self.change = self.change, relative_change(new, old) / iterations
+    def record(self, new: Tensor, old: Tensor, iterations: int, components: int = 0) -> None:
+        self.earlier_change, self.change = self.change, relative_change(new, old, components) / iterations
 
     @property
     def is_nearly_still(self) -> bool:
