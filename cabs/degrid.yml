@@ -70,6 +70,13 @@ cabs:
       residual-column:
         info: Also write the data minus the model to this column.
         dtype: str
+      corrected-column:
+        info: Also write the data, corrected with the gains of a run with --selfcal, to this column.
+        dtype: str
+      apply-gains:
+        info: Multiply the model by the gains of a run with --selfcal, so that it matches the data.
+        dtype: bool
+        default: false
       overwrite-data:
         info: Allow writing over DATA, CORRECTED_DATA or the data column.
         dtype: bool

@@ -154,6 +154,19 @@ cabs:
         info: Give no weight to samples far from the model, such as interference.
         dtype: bool
         default: true
+      selfcal:
+        info: Solve for the antennas' phases, or their complex gains, together with the image. The Measurement Set
+          is not changed.
+        dtype: str
+        default: none
+        choices:
+        - none
+        - phase
+        - complex
+      solution-interval:
+        info: 'For --selfcal: a time such as 60s, 5min, int (each integration) or inf, and optionally a bandwidth,
+          as in 60s,16MHz. Default: chosen from the signal to noise.'
+        dtype: str
       max-iterations:
         info: Stop after this many iterations.
         dtype: int
@@ -349,6 +362,18 @@ cabs:
           info: Total flux of the MFS model, in Jy.
           dtype: float
           required: false
+        verdict:
+          info: good, fair or bad, from the residual of the worst band.
+          dtype: str
+          required: false
+        residual-over-thermal:
+          info: Rms of that residual away from the emission, over the thermal noise.
+          dtype: float
+          required: false
+        cause:
+          info: The likely cause of a bad image, such as gains; empty otherwise.
+          dtype: str
+          required: false
       points:
         info: PREFIX-points.ecsv.
         dtype: File
@@ -359,6 +384,11 @@ cabs:
         dtype: File
         implicit: '{current.prefix}-sources.txt'
         must_exist: true
+      gains:
+        info: PREFIX-gains.nc.
+        dtype: File
+        implicit: '{current.prefix}-gains.nc'
+        must_exist: false
     management:
       wranglers:
         '^figures: (.*)':

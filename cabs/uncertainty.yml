@@ -62,6 +62,19 @@ cabs:
         info: Give no weight to samples far from the model, such as interference.
         dtype: bool
         default: true
+      selfcal:
+        info: Solve for the antennas' phases, or their complex gains, together with the image. The Measurement Set
+          is not changed.
+        dtype: str
+        default: none
+        choices:
+        - none
+        - phase
+        - complex
+      solution-interval:
+        info: 'For --selfcal: a time such as 60s, 5min, int (each integration) or inf, and optionally a bandwidth,
+          as in 60s,16MHz. Default: chosen from the signal to noise.'
+        dtype: str
       max-iterations:
         info: Stop after this many iterations.
         dtype: int

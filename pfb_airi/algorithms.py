@@ -63,7 +63,7 @@ USARA = Algorithm(
         averaged=True,
         peak_share=0.3,
         continuation_decay=0.5,
-        prior_bias=0.12,
+        prior_bias=0.04,
     ),
     lambda setting, published: SaraPrior(setting.hardware.devices[0], setting.noise, published),
     bytes_per_pixel=260,

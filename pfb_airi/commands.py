@@ -25,6 +25,7 @@ class Command:
     files: tuple[str, ...] = ()  # endings of the other files that it writes after the prefix
     figures: tuple[str, ...] = ()  # keys of its result that a recipe can refer to
     occasional: tuple[str, ...] = ()  # kinds of image that only some runs write
+    occasional_files: tuple[str, ...] = ()
 
     @property
     def identifier(self) -> str:
@@ -94,6 +95,12 @@ FIGURES = {
     "noise_level": ("float", "Mean noise level of the bands, in Jy/pixel."),
     "residual_rms": ("float", "Rms of the MFS residual, in Jy/beam."),
     "flux": ("float", "Total flux of the MFS model, in Jy."),
+    "verdict": ("str", "good, fair or bad, from the residual of the worst band."),
+    "residual_over_thermal": (
+        "float",
+        "Rms of that residual away from the emission, over the thermal noise.",
+    ),
+    "cause": ("str", "The likely cause of a bad image, such as gains; empty otherwise."),
     "percent_within_noise": (
         "float",
         "Percentage of pixels on which the denoisers agree within the noise level.",
@@ -101,8 +108,9 @@ FIGURES = {
 }
 _SOLVED: dict[str, Any] = {
     "files": ("summary.json", "points.ecsv", "sources.txt"),
-    "figures": tuple(FIGURES)[:5],
+    "figures": tuple(FIGURES)[:-1],
     "occasional": ("terms",),
+    "occasional_files": ("gains.nc",),
 }
 COMMANDS = (
     Command(

@@ -79,12 +79,12 @@ def _products(command: Command) -> dict[str, Any]:
             "implicit": f"=IF(EXISTS({mfs}), GLOB({mfs}), {otherwise})",
             "must_exist": False,
         }
-    for ending in command.files:
+    for ending in (*command.files, *command.occasional_files):
         file = {
             "info": f"PREFIX-{ending}.",
             "dtype": "File",
             "implicit": f"{{current.prefix}}-{ending}",
-            "must_exist": True,
+            "must_exist": ending in command.files,
         }
         outputs |= (
             {"summary": {"file": file}} if ending.endswith(".json") else {ending.partition(".")[0]: file}

@@ -47,6 +47,14 @@ class DataTerm(Protocol):
     def noise_is_bound(self) -> bool:
         """Whether `noise` is only an upper bound, because the sky may have raised its estimate."""
 
+    @property
+    def error_level(self) -> float:
+        """The factor on the thermal noise that errors are known to need, whatever the residual shows."""
+
+    @property
+    def hessian_key(self) -> object:
+        """Changes whenever the approximations of the Hessian do."""
+
     def residual(self, sky: Sky[Tensor]) -> Tensor:
         """The exact residual image of each plane, A' W (y - A sky) / L."""
 

@@ -34,6 +34,11 @@ class DenseTerm:
     approximations: tuple = ()  # matrices in place of the Hessian
     noise_is_bound: bool = False
     calls: list = field(default_factory=list)  # one item for each exact residual
+    error_level: float = 1.0
+
+    @property
+    def hessian_key(self):
+        return self.truth.shape
 
     @property
     def hessian(self):

@@ -45,6 +45,12 @@ class Approximations:
     psfs: list[str]
     _made: dict[tuple, Array] = field(default_factory=dict)  # kept for when the sky gains a plane
 
+    @staticmethod
+    def of(measurement: Measurement, band: Band, psfs: list[str]) -> "Approximations":
+        """The PSFs keep the outliers' weights, so that they are the same whenever they are made."""
+        weights = replace(measurement.weights, dropped={}, lost={})
+        return Approximations(replace(measurement, weights=weights), band, psfs)
+
     def name(self, rank: int) -> str:
         return self.psfs[rank] if rank < len(self.psfs) else "exact"
 
@@ -54,7 +60,7 @@ class Approximations:
         spectrum = partial(basis.power, power) if power else None
         if pixels > 1 or power:
             return measurement.flat_psf(1e-3 if pixels > 1 else 1e-4, shape, pixels, spectrum)
-        if shape == geometry.shape:
+        if shape == geometry.shape and not measurement.weights.changes_psf:
             return joint_image(measurement.store, measurement.bands, "psf")
         return measurement.psf(self.band.accuracy, replace(geometry, height=shape[0], width=shape[1]))
 

@@ -13,6 +13,7 @@ import numpy as np
 from pfb_airi.core import LIGHT_SPEED, Array, Geometry, Visibilities
 from pfb_airi.io import stores
 from pfb_airi.io.stores import GridStore, Rows
+from pfb_airi.operators.gains import Calibration, corrected, nearest_interval
 
 Strip = tuple[Rows, ...]  # the same rows of one window, in neighbouring bands
 _held = threading.local()  # the samples that this thread read last
@@ -55,6 +56,7 @@ class Samples:
 
     def __init__(self, block: Block) -> None:
         self.block = block
+        self._correction = b"", np.zeros(())
         strips = [self._read_strip(strip) for strip in block.strips]
         if len(strips) == 1:
             self.weighted, self.frequency = strips[0], strips[0].frequency[None]
@@ -87,6 +89,26 @@ class Samples:
     @cached_property
     def has_baselines(self) -> bool:
         return GridStore.open(self.block.path).has_baselines
+
+    def correction(self, calibration: Calibration) -> Array:
+        """What taking out the gains adds to the data. Each hand is corrected, and Stokes I is their mean."""
+        if self._correction[0] != calibration.fingerprint:
+            path, change = self.block.path, np.negative(self.data)
+            for (rows, data), (_, values) in zip(self.split(self.data), self.split(change), strict=True):
+                table, frequency = calibration.tables[rows.set_index], stores.read_frequencies(path, rows)
+                baselines, interval = (
+                    stores.read_baselines(path, rows),
+                    nearest_interval(table.frequencies, frequency),
+                )
+                gains = [table.of_baselines(index, *baselines) for index in range(len(table.values))]
+                peeled = calibration.peeled.visibilities(stores.read_uvw(path, rows), frequency)
+                hands = table.values.shape[3]
+                difference = stores.read_hand_difference(path, rows) if hands == 2 else 0
+                for hand, sign in enumerate((1, -1)[:hands]):
+                    own = [item[:, interval, hand] for item in gains]
+                    values += corrected(data + sign * difference, own, peeled) / hands
+            self._correction = calibration.fingerprint, change
+        return self._correction[1]
 
     def split(self, values: Array) -> Iterator[tuple[Rows, Array]]:
         """Views of a contiguous array over the samples, one for each run of rows in the store."""

@@ -10,7 +10,8 @@ import numpy as np
 
 from pfb_airi.core import LIGHT_SPEED, Array, Band
 from pfb_airi.data.blocks import Samples
-from pfb_airi.data.measurement import Measurement, Reweighting
+from pfb_airi.data.measurement import Measurement
+from pfb_airi.data.reweighting import Reweighting
 from pfb_airi.io.stores import GridStore
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import math
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import TypeVar
@@ -14,8 +14,10 @@ from pfb_airi.cluster import Cluster
 from pfb_airi.core import Array, Geometry, Visibilities
 from pfb_airi.data import blocks
 from pfb_airi.data.blocks import Block, Samples
-from pfb_airi.io.stores import GridStore, Rows, band_group
+from pfb_airi.data.reweighting import Reweighting, band_of
+from pfb_airi.io.stores import GridStore, band_group
 from pfb_airi.operators import direct_sum
+from pfb_airi.operators.gains import Calibration
 from pfb_airi.operators.gridder import Gridder
 from pfb_airi.operators.spectrum import SpectralBasis
 from pfb_airi.sky import Components
@@ -34,6 +36,11 @@ class Prediction:
     components: Components  # predicted by a direct sum
     basis: SpectralBasis
     gridder: Gridder
+    calibration: Calibration | None = None  # the gains that are taken out of the data before it is subtracted
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.planes.any() and not len(self.components)
 
     @cached_property
     def fingerprint(self) -> bytes:
@@ -54,35 +61,6 @@ class Prediction:
         return direct_sum.predict(self.components, samples.weighted, spectra, self.gridder.geometry)
 
 
-def band_of(part: str) -> str:
-    """The name of the band's group that a part of a store is in."""
-    return part.split("/")[1]
-
-
-@dataclass(frozen=True)
-class Reweighting:
-    """Changes to the store's imaging weights, which sum to 1 in each band. Bands are named by group."""
-
-    shares: Mapping[str, float]  # of each band in the total weight
-    dropped: Mapping[str, Array] = field(default_factory=dict)  # flat indices of outliers, for each part
-    lost: Mapping[str, float] = field(default_factory=dict)  # the weight that they had, for each band
-
-    def dropped_in(self, rows: Rows) -> Array:
-        """As flat indices into these rows."""
-        indices = self.dropped.get(rows.part, np.zeros(0, int)) - rows.start * rows.channels
-        return indices[(indices >= 0) & (indices < rows.samples)]
-
-    def of(self, samples: Samples) -> Visibilities:
-        if not self.dropped and set(self.shares.values()) == {1}:
-            return samples.weighted
-        weight = samples.weighted.weight.copy()
-        for rows, values in samples.split(weight):
-            band = band_of(rows.part)
-            values *= np.float32(self.shares[band] / max(1 - self.lost.get(band, 0), 1e-6))
-            values.flat[self.dropped_in(rows)] = 0
-        return replace(samples.weighted, weight=weight)
-
-
 def release() -> None:
     """Free the samples and residuals that this thread holds."""
     blocks.release()
@@ -90,7 +68,12 @@ def release() -> None:
 
 
 def residual_of(samples: Samples, sky: Prediction, threads: int) -> Array:
-    """The data less the sky's visibilities. The result is kept for later calls, so it must not be changed."""
+    """The calibrated data less the sky's visibilities. It may be kept, so it must not be changed."""
+    residual = _uncalibrated_residual(samples, sky, threads)
+    return residual + samples.correction(sky.calibration) if sky.calibration else residual
+
+
+def _uncalibrated_residual(samples: Samples, sky: Prediction, threads: int) -> Array:
     if getattr(_kept, "fingerprint", None) != sky.fingerprint:
         _kept.fingerprint, _kept.less_planes, _kept.last = sky.fingerprint, {}, (None, None)
     if (residual := _kept.less_planes.get(samples.block)) is None:
@@ -168,6 +151,11 @@ def _normal(sky: Prediction, weights: Reweighting, samples: Samples, threads: in
     return _grid_terms(predicted, weights.of(samples), spectra, replace(sky.gridder, threads=threads))
 
 
+def _band_weights(weights: Reweighting, samples: Samples, _: int) -> list[tuple[str, float]]:
+    parts = samples.split(weights.of(samples).weight)
+    return [(band_of(rows.part), float(values.sum(dtype=float))) for rows, values in parts]
+
+
 def _dirty(gridder: Gridder, samples: Samples, threads: int) -> Array:
     return replace(gridder, threads=threads).adjoint(samples.data, samples.weighted, long_sums=True)
 
@@ -222,6 +210,16 @@ class Measurement:
         for result in results:
             total += result
         return total
+
+    def for_display(self) -> "Measurement":
+        """With the weights of the images that are written: every scale as the user chose, and a sum of 1."""
+        if not self.weights.changes_psf:
+            return self
+        weights, lost = replace(self.weights, rings=None, lost={}), dict.fromkeys(self.weights.shares, 1.0)
+        for block in self.map(partial(_band_weights, weights)):
+            for band, weight in block:
+                lost[band] -= weight / weights.shares[band]
+        return replace(self, weights=replace(weights, lost=lost))
 
     def residual_images(self, sky: Prediction, terms: slice, gridder: Gridder | None = None) -> Array:
         """A' W (y - A sky) for these terms of the spectrum, on the sky's own grid or on the `gridder`'s."""

@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from pfb_airi.data.coverage import Channels, joint_image
 from pfb_airi.data.measurement import Measurement, Prediction
 from pfb_airi.interfaces import Hessian
 from pfb_airi.operators.drawing import Kernel, draw_exactly, in_image
+from pfb_airi.operators.gains import Calibration
 from pfb_airi.operators.gridder import Gridder
 from pfb_airi.operators.spectrum import SpectralBasis
 from pfb_airi.sky import Components, Sky
@@ -40,6 +42,8 @@ class VisibilityTerm:
     device: torch.device
     planes: int
     artefacts: Components  # of calibration errors: subtracted from the data, but no part of the sky
+    calibration: Calibration | None = None  # the gains that self-calibration has found
+    error_level: float = 1.0  # see `DataTerm`
     costs: Costs = field(default_factory=Costs)
 
     @property
@@ -69,6 +73,16 @@ class VisibilityTerm:
         """The quick one with which components are drawn between major cycles."""
         return Kernel(self.geometry.shape, self.channels.highest)
 
+    @property
+    def hessian_key(self) -> object:
+        return self.planes, id(self.approximations)
+
+    def reweighted(self, **changes: Any) -> "VisibilityTerm":
+        """With these fields of its `Reweighting` changed, and PSFs to match."""
+        measurement = replace(self.measurement, weights=replace(self.measurement.weights, **changes))
+        approximations = Approximations.of(measurement, self.band, self.approximations.psfs)
+        return replace(self, measurement=measurement, approximations=approximations)
+
     def tensor(self, values: Array) -> Tensor:
         return torch.from_numpy(np.array(values, np.float32, copy=None)).to(self.device)
 
@@ -81,14 +95,15 @@ class VisibilityTerm:
             allowed[components.flux[:, len(planes) :].any(axis=1)] = 0
             kernels = (replace(self.kernel, reach=reach, looseness=loose) for reach, loose in KERNELS)
             components = components[draw_exactly(components, planes, kernels, allowed, band.accuracy)]
-        return Prediction(planes, components, self.basis, Gridder(self.geometry, band.accuracy))
+        return Prediction(
+            planes, components, self.basis, Gridder(self.geometry, band.accuracy), self.calibration
+        )
 
     def residual(self, sky: Sky[Tensor]) -> Tensor:
         started, measurement, prediction = time.perf_counter(), self.measurement, self.prediction(sky)
-        empty = not prediction.planes.any() and not len(prediction.components)
-        if measurement.store.has_data and not (
-            empty and self.planes == 1 and not measurement.weights.dropped
-        ):
+        empty = prediction.is_empty
+        changed = measurement.weights.dropped or measurement.weights.changes_psf or self.calibration
+        if measurement.store.has_data and (changed or not empty or self.planes > 1):
             images = measurement.residual_images(prediction, slice(self.planes))
         else:  # the dirty image stands for the visibilities, which a store of version 1 does not hold
             images = joint_image(measurement.store, measurement.bands, "dirty")[None]

@@ -13,7 +13,8 @@ from torch import Tensor
 
 from pfb_airi.core import LIGHT_SPEED, Array
 from pfb_airi.data.blocks import Samples
-from pfb_airi.data.measurement import Prediction, Reweighting, residual_of
+from pfb_airi.data.measurement import Prediction, residual_of
+from pfb_airi.data.reweighting import Reweighting
 from pfb_airi.data.term import VisibilityTerm
 from pfb_airi.fitting.least_squares import SHAPES, Baselines, NormalEquations
 from pfb_airi.interfaces import DataTerm, Fit

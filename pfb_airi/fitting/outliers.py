@@ -14,7 +14,8 @@ from torch import Tensor
 
 from pfb_airi.core import Array
 from pfb_airi.data.blocks import Samples
-from pfb_airi.data.measurement import Prediction, Reweighting, band_of, residual_of
+from pfb_airi.data.measurement import Prediction, residual_of
+from pfb_airi.data.reweighting import Reweighting, band_of
 from pfb_airi.data.term import VisibilityTerm
 from pfb_airi.interfaces import DataTerm, Fit
 from pfb_airi.io import stores
@@ -52,7 +53,7 @@ def _outliers(samples: Samples, rows: Rows, residual: Array, weight: Array, befo
     if suspects.size:
         # A baseline sees far more of an extended source while it is foreshortened, but so do the others
         # of that length.
-        length = np.hypot(*stores.read_weights(path, rows).uvw[:, :2].T)
+        length = np.hypot(*stores.read_uvw(path, rows)[:, :2].T)
         groups = [(np.log(length.clip(1e-3) * 1e3) / math.log(LENGTH_STEP)).astype(int)]
         if samples.has_baselines:
             _, first, second = stores.read_baselines(path, rows)

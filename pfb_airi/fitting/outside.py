@@ -14,7 +14,8 @@ from torch import Tensor
 
 from pfb_airi.core import LIGHT_SPEED, Array, Geometry
 from pfb_airi.data.blocks import Samples
-from pfb_airi.data.measurement import Prediction, Reweighting, residual_of
+from pfb_airi.data.measurement import Prediction, residual_of
+from pfb_airi.data.reweighting import Reweighting
 from pfb_airi.data.term import VisibilityTerm
 from pfb_airi.fitting.direct import DirectFit, beyond_pixels
 from pfb_airi.fitting.least_squares import Baselines
@@ -61,6 +62,16 @@ def search_grid(data: VisibilityTerm, baselines: Baselines) -> Geometry | None:
             return replace(geometry, width=size, height=size, cell=width / size)
         width /= 1.4
     return None
+
+
+def brightest_beyond(data: VisibilityTerm, sky: Prediction, baselines: Baselines) -> bool:
+    """Whether the residual has a clear peak outside the image, which is higher than any inside."""
+    if not (wide := search_grid(data, baselines)):
+        return False
+    image = data.measurement.sum(partial(_wide_residual, sky, data.measurement.weights, wide))
+    offset = np.abs(np.array(np.unravel_index(image.argmax(), image.shape)) - wide.width // 2) * wide.cell
+    beyond = (offset > np.array(data.geometry.shape) * data.geometry.cell / 2).any()
+    return bool(beyond and image.max() > DETECTED * robust_rms(image))
 
 
 def _vertex(values: Array) -> float:

@@ -40,6 +40,12 @@ class Piece:
     def uvw(self) -> Array:
         return ms_cells.get_rows(self.target.table, "UVW", self.rows)
 
+    def baselines(self) -> list[Array]:
+        """Each row's time and its two antennas."""
+        return [
+            ms_cells.get_rows(self.target.table, name, self.rows) for name in ("TIME", "ANTENNA1", "ANTENNA2")
+        ]
+
     def data(self) -> Array:
         """[row, selected channel, correlation]."""
         target, window = self.target, self.window

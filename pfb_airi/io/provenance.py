@@ -7,7 +7,7 @@ from pathlib import Path
 from safetensors import SafetensorError, safe_open
 
 from pfb_airi.errors import InputError
-from pfb_airi.io import ecsv, source_list
+from pfb_airi.io import ecsv, gains, source_list
 from pfb_airi.io.fits import Plane
 from pfb_airi.io.names import NAME_CARD, recorded_name
 
@@ -69,6 +69,8 @@ def is_earlier_result(path: Path, prefix: Path | None) -> bool:
             return _is_our_image(path, prefix)
         if suffix == ".json":
             return _is_our_record(path, prefix)
+        if suffix == ".nc":
+            return prefix is not None and gains.prefix_of(path) == prefix.name
         if suffix == ".ecsv" and _is_our_table(path, prefix):
             return True
         if suffix in (".safetensors", ".checkpoint"):

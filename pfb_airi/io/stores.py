@@ -48,6 +48,12 @@ class SourceSet:
     name: str
     observation: Observation  # its own centre and pointing, in the image's frame; the convention as applied
     antennas: tuple[str, ...]  # their names, by number
+    column: str = ""  # that the data were read from
+
+    @staticmethod
+    def from_dict(values: dict[str, Any]) -> "SourceSet":
+        observation = Observation.from_dict(values["observation"])
+        return SourceSet(values["name"], observation, tuple(values["antennas"]), values["column"])
 
 
 @dataclass(frozen=True)
@@ -164,6 +170,30 @@ def read_weights(path: Path, rows: Rows) -> Visibilities:
         return Visibilities(uvw, part["frequency"][:], _scaled(part["weight"], rows))
 
 
+def read_uvw(path: Path, rows: Rows) -> Array:
+    with netcdf.reading(path) as file:
+        return file[rows.row_group]["uvw"][rows.span]
+
+
+def read_frequencies(path: Path, rows: Rows) -> Array:
+    with netcdf.reading(path) as file:
+        return file[rows.part]["frequency"][:]
+
+
+def read_hand_names(path: Path, rows: Rows) -> tuple[str, ...]:
+    """The parallel hands that a grid store kept, or only I."""
+    with netcdf.reading(path) as file:
+        return tuple(file[rows.part].attrs.get("correlations", "I").split())
+
+
+def read_hand_difference(path: Path, rows: Rows) -> Array:
+    """Half of the first parallel hand less the second, from a grid store; zero if it has only one."""
+    with netcdf.reading(path) as file:
+        if "hand_difference" not in (part := file[rows.part]):
+            return np.zeros((), np.complex64)
+        return read_complex(part["hand_difference"], rows)
+
+
 def read_data(path: Path, rows: Rows) -> Array:
     """Stokes I, [row, channel], in Jy."""
     data = np.empty((rows.stop - rows.start, rows.channels), np.complex64)
@@ -236,10 +266,7 @@ class _Store:
         """Empty if the visibilities were read into a store of version 1."""
         with netcdf.reading(self.path) as file:
             found = json.loads(file.attrs.get("sets", "[]"))
-        return [
-            SourceSet(item["name"], Observation.from_dict(item["observation"]), tuple(item["antennas"]))
-            for item in found
-        ]
+        return list(map(SourceSet.from_dict, found))
 
     @property
     def has_baselines(self) -> bool:

@@ -94,6 +94,19 @@ class Solving(Distributed):
     drop_outliers: bool = option(
         "bool", "Give no weight to samples far from the model, such as interference.", True
     )
+    selfcal: str = option(
+        "str",
+        "Solve for the antennas' phases, or their complex gains, together with the image. The Measurement "
+        "Set is not changed.",
+        "none",
+        choices=("none", "phase", "complex"),
+    )
+    solution_interval: tuple[float, float] | None = option(
+        "str",
+        "For --selfcal: a time such as 60s, 5min, int (each integration) or inf, and optionally a bandwidth, "
+        "as in 60s,16MHz. Default: chosen from the signal to noise.",
+        parse=parsers.solution_interval,
+    )
     max_iterations: int = option("int", "Stop after this many iterations.", 3000, parse=positive)
     tolerance: float | None = option(
         "float",

@@ -16,6 +16,8 @@ _ANGLES = {
     "rad": 1.0,
 }
 _FREQUENCIES = {"hz": 1.0, "khz": 1e3, "mhz": 1e6, "ghz": 1e9}
+_SECONDS = {"s": 1.0, "sec": 1.0, "min": 60.0, "h": 3600.0}
+_WHOLE_INTERVALS = {"int": 0.0, "inf": math.inf}  # one integration, and the whole observation
 _METRES = {"m": 1.0, "km": 1e3}
 _WAVELENGTHS = {
     prefix + name: 10.0 ** (3 * power)
@@ -48,6 +50,17 @@ def baseline(text: Any) -> tuple[float, bool]:
     """The length, and whether it is in wavelengths rather than metres."""
     value, unit = _quantity(text, _METRES | _WAVELENGTHS, "60m, 2km, 200lambda or 5klambda")
     return non_negative(value), unit in _WAVELENGTHS
+
+
+def solution_interval(text: Any) -> tuple[float, float]:
+    """Seconds and hertz. As in CASA, a bare number is in seconds, and the whole band is the default."""
+    time, _, bandwidth = (word.strip().lower() for word in str(text).partition(","))
+    if time in _WHOLE_INTERVALS:
+        seconds = _WHOLE_INTERVALS[time]
+    else:
+        spelled = f"{time}s" if time[-1:].isdigit() else time
+        seconds = positive(_quantity(spelled, _SECONDS, "60s, 5min or 2h, or else int or inf")[0])
+    return seconds, frequency(bandwidth) if bandwidth not in ("", "inf") else math.inf
 
 
 def positive(value: Any) -> Any:

@@ -15,6 +15,12 @@ class DegridOptions(Distributed, Selection):
     )
     model_column: str = option("str", "Column to write the model to; made if it is missing.", "MODEL_DATA")
     residual_column: str | None = option("str", "Also write the data minus the model to this column.")
+    corrected_column: str | None = option(
+        "str", "Also write the data, corrected with the gains of a run with --selfcal, to this column."
+    )
+    apply_gains: bool = option(
+        "bool", "Multiply the model by the gains of a run with --selfcal, so that it matches the data.", False
+    )
     overwrite_data: bool = option(
         "bool", "Allow writing over DATA, CORRECTED_DATA or the data column.", False
     )

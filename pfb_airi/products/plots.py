@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -94,6 +95,29 @@ def convergence(histories: list[list[dict[str, float]]]) -> str:
             points = [(entry["iteration"], max(entry[key], 1e-12)) for entry in history]
             axes.semilogy(*zip(*points, strict=True), ".-", color=colour, label=None if number else label)
     axes.legend()
+    return data_uri(figure, "png")
+
+
+def gains(values: Array, seconds: Array, antennas: Sequence[str], label: str, middle: float) -> str:
+    """`values` are [time, antenna], and NaN where there were no data. Times are drawn without their gaps."""
+    shown = np.isfinite(values).any(axis=0)
+    figure, axes = _chart("Hours from the first solution", "")
+    reach = float(np.percentile(np.abs(values[np.isfinite(values)] - middle), 99.5)) or 1e-3
+    drawn = axes.imshow(
+        values[:, shown].T,
+        cmap="RdBu_r",
+        vmin=middle - reach,
+        vmax=middle + reach,
+        aspect="auto",
+        interpolation="nearest",
+    )
+    axes.set_facecolor("0.6")
+    axes.grid(False)
+    columns = np.unique(np.linspace(0, len(seconds) - 1, 6).astype(int))
+    axes.set_xticks(columns, [f"{hours:.3g}" for hours in (seconds[columns] - seconds[0]) / 3600])
+    rows = np.arange(shown.sum())[:: -(-shown.sum() // 32)]
+    axes.set_yticks(rows, np.array(antennas)[shown][rows], size=7, parse_math=False)
+    figure.colorbar(drawn, label=label)
     return data_uri(figure, "png")
 
 

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,8 +12,9 @@ import torch
 from pfb_airi.cluster import Cluster
 from pfb_airi.data import measurement
 from pfb_airi.data.coverage import joint_image
+from pfb_airi.data.term import VisibilityTerm
 from pfb_airi.errors import DivergenceError, InterruptError
-from pfb_airi.interfaces import Saved
+from pfb_airi.interfaces import Fit, Saved
 from pfb_airi.io.names import MFS
 from pfb_airi.io.spool import spooling
 from pfb_airi.operators import devices
@@ -22,6 +24,7 @@ from pfb_airi.runs.lines import LineFinder
 from pfb_airi.runs.resuming import Checkpoint
 from pfb_airi.runs.setup import Run, choose_hardware
 from pfb_airi.runs.solution import Solution, fitted_model, solver_figures
+from pfb_airi.runs.verdict import judge
 from pfb_airi.signals import deferred_termination
 
 log = logging.getLogger(__name__)
@@ -67,6 +70,11 @@ def _solved(
         measurement.release()
 
 
+def _figures(job: Job, run: Run, fit: Fit, started: float) -> dict[str, Any]:
+    verdict = judge(fit, run.baselines, run.solver.state.stopping.converged, job.mask())
+    return solver_figures(run, verdict, time.perf_counter() - started)
+
+
 def solve_band(job: Job, gridding: Cluster | None, index: int, threads: int) -> Solution:
     """This runs here or on a worker. `gridding` is a cluster whose workers share the band's visibilities."""
     started, checkpoint = time.perf_counter(), Checkpoint(job.checkpoint_path(index), job.fingerprint(index))
@@ -75,9 +83,10 @@ def solve_band(job: Job, gridding: Cluster | None, index: int, threads: int) -> 
         log.info("band %d was finished by an earlier run", index)
         return Solution.restored(saved["solution"], job.store.geometry)
     with _solved(job, [index], gridding or Cluster(threads, threads), checkpoint, saved) as run:
-        residual = run.solver.state.residual[0].cpu().numpy() * np.float32(run.data.residual_unit)
-        figures = solver_figures(run, time.perf_counter() - started)
-        solution = Solution.of(job.store, index, fitted_model(run), residual, figures)
+        fit = run.result()
+        residual = fit.residual[0].cpu().numpy() * np.float32(run.data.residual_unit)
+        figures = _figures(job, run, fit, started)
+        solution = Solution.of(job.store, index, fitted_model(run, fit), residual, figures, run.calibration)
     checkpoint.save({"solution": solution.saved()})
     return solution
 
@@ -92,8 +101,9 @@ def solve_jointly(job: Job, cluster: Cluster) -> Iterator[Solution]:
     with spooling(job.options.prefix.parent, store.geometry.shape) as residuals:
         with _solved(job, bands, cluster, checkpoint, saved) as run:
             checkpoint.save(run.saved())
-            state, data = run.solver.state, run.data
-            combined = state.residual[0].cpu().numpy() * np.float32(data.residual_unit)
+            state, fit = run.solver.state, run.result()
+            assert isinstance(data := fit.data, VisibilityTerm)
+            combined = fit.residual[0].cpu().numpy() * np.float32(data.residual_unit)
             beam = run.baselines.width
             finder = LineFinder(joint_image(store, bands, "dirty") - combined, combined, beam)
             for index, residual in data.measurement.band_residuals(data.prediction(state.checked_sky)):
@@ -108,6 +118,6 @@ def solve_jointly(job: Job, cluster: Cluster) -> Iterator[Solution]:
                     checkpoint.save({"has_line": True})
                     return
                 residuals[index] = residual
-            model, figures = fitted_model(run), solver_figures(run, time.perf_counter() - started)
-        del run, state, data, finder
-        yield from (Solution.of(store, index, model, residuals[index], figures) for index in bands)
+            model, figures, gains = fitted_model(run, fit), _figures(job, run, fit, started), run.calibration
+        del run, state, fit, data, finder
+        yield from (Solution.of(store, index, model, residuals[index], figures, gains) for index in bands)

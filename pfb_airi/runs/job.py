@@ -12,7 +12,7 @@ from pfb_airi.errors import InputError
 from pfb_airi.io.fits import Plane
 from pfb_airi.io.names import MFS, after
 from pfb_airi.io.stores import GridStore
-from pfb_airi.options.imaging import AiriOptions, UsaraOptions
+from pfb_airi.options.imaging import AiriOptions, Solving, UsaraOptions
 from pfb_airi.priors.shelf import Member
 from pfb_airi.products.starting_model import open_starting_model
 from pfb_airi.version import VERSION
@@ -29,6 +29,13 @@ def read_mask(path: Path | None, geometry: Geometry) -> Array | None:
     if not (mask := plane.read() > 0).any():
         raise InputError(f"the mask {path} has no positive pixel")
     return mask
+
+
+def check_selfcal(options: Solving) -> None:
+    if options.selfcal == "none" and options.solution_interval:
+        raise InputError("--solution-interval needs --selfcal phase or --selfcal complex")
+    if options.selfcal != "none" and options.plain:
+        raise InputError("--plain does not self-calibrate: leave out --plain or --selfcal")
 
 
 @dataclass(frozen=True)
@@ -79,6 +86,12 @@ class Job:
                 not self.store.has_data
             )
             raise InputError(f"{cause} each band alone, with a flat spectrum: {remedy}")
+        check_selfcal(self.options)
+        if self.options.selfcal != "none" and not self.store.has_baselines:
+            raise InputError(
+                f"--selfcal needs times and antennas, which {self.store.path} does not have, since its "
+                "data were read by release 0.3: run `init` and `grid` again"
+            )
         self.fingerprint(MFS)  # reads the mask and the starting model
 
     def mask(self) -> Array | None:

@@ -2,16 +2,26 @@
 
 import logging
 import math
+from typing import Any
 
 import numpy as np
 
 from pfb_airi.core import ARCSEC, Direction
 from pfb_airi.operators.direct_sum import direction
 from pfb_airi.operators.drawing import in_image
+from pfb_airi.runs.grades import describe
 from pfb_airi.runs.solution import Solution
 
 log = logging.getLogger(__name__)
 MOST_LISTED = 10  # sources outside the image; the table of points has them all
+FAINT = (
+    100  # the signal to noise of an antenna's gain, from all the data, under which a field is called faint
+)
+STATUSES = {
+    "converged": "converged",
+    "iteration cap": "has not converged: it hit the iteration cap",
+    "empty model": "has not converged: its model is empty",
+}
 
 
 def _log_outside_sources(solution: Solution, title: str) -> None:
@@ -34,6 +44,51 @@ def _log_outside_sources(solution: Solution, title: str) -> None:
         )
 
 
+def _log_selfcal(facts: dict[str, Any], title: str) -> None:
+    if facts["applied"]:
+        log.info(
+            "%s: self-calibration corrected %.2g%% rms in amplitude and %.2g deg in phase%s",
+            title,
+            100 * facts["amplitude_rms"],
+            math.degrees(facts["phase_rms"]),
+            f", over {facts['interval_seconds']:.4g} s and {facts['interval_hertz'] / 1e6:.4g} MHz"
+            if facts["interval_seconds"] is not None
+            else "",
+        )
+        if facts["peeled_sources"]:
+            log.info("%s: %d bright source(s) have gains of their own", title, facts["peeled_sources"])
+    elif facts["gain_signal_to_noise"] < FAINT:
+        log.warning(
+            "%s: the field is too faint to self-calibrate on, so the data were left alone; all of them give "
+            "an antenna's gain a signal to noise of %.2g",
+            title,
+            facts["gain_signal_to_noise"],
+        )
+    else:
+        log.info("%s: self-calibration found no gain errors, so the data were left alone", title)
+
+
+def _log_weights(facts: dict[str, Any], title: str) -> None:
+    if facts["outliers"]:
+        share = 100 * facts["outlier_weight"]
+        log.info(
+            "%s: dropped %d outlying visibilities, %.3g%% of the weight", title, facts["outliers"], share
+        )
+    for antenna, factor in facts["antenna_weights"].items():
+        fate = f"has {factor:.2g} of its weight" if factor else "was left out"
+        log.warning("%s: antenna %s fits far worse than the others, and %s", title, antenna, fate)
+    if count := facts["downweighted_baselines"]:
+        log.info(
+            "%s: %d baseline(s) fit far worse than others of their length, and lost weight", title, count
+        )
+    if facts["gain_error_level"] > 1 or facts["lowest_scale_weight"] < 1:
+        log.info(
+            "%s: the data have gain errors, so the model leaves out faint emission that they could imitate; "
+            "--selfcal complex may recover it",
+            title,
+        )
+
+
 def _log_solver(solution: Solution) -> None:
     facts = solution.summary
     title = f"{len(solution.model.bands)} joined bands" if facts["joined"] else f"band {facts['band']}"
@@ -42,7 +97,7 @@ def _log_solver(solution: Solution) -> None:
         "%s %s after %d iterations, with %d fitted source(s) and %d spectral term(s), at a noise level of "
         "%.3g Jy/pixel",
         title,
-        "converged" if facts["converged"] else "has not converged: it hit the iteration cap",
+        STATUSES[facts["status"]],
         facts["iterations"],
         facts["components"],
         facts["spectral_terms"],
@@ -56,11 +111,11 @@ def _log_solver(solution: Solution) -> None:
             title,
             facts["artefact_components"],
         )
-    if facts["outliers"]:
-        share = 100 * facts["outlier_weight"]
-        log.info(
-            "%s: dropped %d outlying visibilities, %.3g%% of the weight", title, facts["outliers"], share
-        )
+    _log_weights(facts, title)
+    if facts["selfcal"]:
+        _log_selfcal(facts["selfcal"], title)
+    level = logging.WARNING if facts["verdict"] == "bad" else logging.INFO
+    log.log(level, "%s: the image is %s", title, describe(facts))
 
 
 def logged(solution: Solution) -> Solution:
@@ -73,11 +128,4 @@ def logged(solution: Solution) -> Solution:
         facts["flux"],
         facts["residual_rms"],
     )
-    if not facts["flux"] and facts["residual_rms"] > 2 * facts["thermal_rms"]:
-        log.warning(
-            "band %d has an empty model: nothing stands out from errors of %.3g times the thermal "
-            "noise. Check the calibration, widen the image, or give --noise-level",
-            facts["band"],
-            facts["residual_rms"] / facts["thermal_rms"],
-        )
     return solution

@@ -7,19 +7,22 @@ from typing import Any
 import numpy as np
 
 from pfb_airi.core import Array
-from pfb_airi.io import images, points, source_list
+from pfb_airi.io import gains, images, points, source_list
 from pfb_airi.io.atomic import Stage
 from pfb_airi.io.ecsv import Column
 from pfb_airi.io.fits import BEAM_UNIT, MODEL_UNIT, beam_cards, write_plane
 from pfb_airi.io.names import MFS
 from pfb_airi.io.points import Series
 from pfb_airi.io.stores import GridStore
+from pfb_airi.operators.gains import Calibration
+from pfb_airi.options.imaging import Solving
 from pfb_airi.products import catalogue, model_image, saved_model
 from pfb_airi.products.beams import convolve_with_psf
 from pfb_airi.products.fitted_model import FittedModel
 from pfb_airi.products.listed_sky import ListedSky
 from pfb_airi.products.psf_beams import psf_beams
 from pfb_airi.products.series_model import SeriesModel, combine, frequency_range, never_negative, terms_in_use
+from pfb_airi.runs.grades import Verdict
 from pfb_airi.runs.job import Job
 from pfb_airi.runs.solution import Solution
 
@@ -29,20 +32,27 @@ KINDS = (
     "terms",
     "residual",
 )  # of image that a solver writes; terms only if it has several
-FILES = ("summary.json", points.ENDING, source_list.ENDING)  # that it writes besides, after the prefix
+
+
+def other_files(options: Solving) -> list[str]:
+    """The endings of the files that a solver writes besides its images."""
+    return ["summary.json", points.ENDING, source_list.ENDING, *[gains.ENDING] * (options.selfcal != "none")]
 
 
 def _overall(bands: list[dict[str, Any]]) -> dict[str, Any]:
     solved = [band for band in bands if not band.get("empty")]
-    converged = all(band["converged"] for band in solved)
+    status = next((band["status"] for band in solved if not band["converged"]), "converged")
+    verdicts = [Verdict(*(band[key] for key in Verdict.__annotations__)) for band in solved]
+    worst = max(verdicts, key=Verdict.severity, default=Verdict("good", 0.0))
     names = {
         key: ", ".join(dict.fromkeys(band[key] for band in solved))
         for key in ("denoiser", "denoiser_sha256", "operator", "precision")
         if solved and key in solved[0]
     }
     return names | {
-        "converged": converged,
-        "status": "converged" if converged else "iteration cap",
+        "converged": status == "converged",
+        "status": status,
+        **vars(worst),
         "iterations": max((band["iterations"] for band in solved), default=0),
         "noise_level": float(np.mean([band["noise_level"] for band in solved] or [0])),
     }
@@ -101,7 +111,8 @@ def _run_cards(job: Job, run_id: str, facts: dict[str, Any]) -> dict[str, Any]:
     return {
         "ALGORITH": job.algorithm.name,
         "RUNID": (run_id, "fingerprint of the data and all settings"),
-        "CONVERGD": (facts["converged"], "false: stopped at the iteration cap"),
+        "CONVERGD": (facts["converged"], "false: stopped early, or the model is empty"),
+        "VERDICT": (facts["verdict"], "good, fair or bad: see the summary"),
         "NITER": facts["iterations"],
         "NOISELEV": (facts["noise_level"], "[Jy/pixel]"),
         **denoiser,
@@ -128,6 +139,7 @@ def write_results(stage: Stage, job: Job, solved: Iterator[Solution]) -> dict[st
     beams, bands, listed = psf_beams(store), list[dict[str, Any]](), ListedSky(store, _frequency(store, MFS))
     tables, series = list[dict[str, Column]](), list[Series]()
     shown: _Shown | None = None
+    calibrations: list[Calibration] = []
 
     def band_images(index: int) -> Array:
         nonlocal shown
@@ -137,6 +149,7 @@ def write_results(stage: Stage, job: Job, solved: Iterator[Solution]) -> dict[st
         bands.append((solution := next(solved)).summary)
         if shown is None or index not in shown.fitted.bands:
             shown = _Shown.of(solution.model, store)
+            calibrations.extend(filter(None, [solution.calibration]))
             series.append(shown.model.series)
             tables.append(catalogue.model_columns(shown.fitted, series[-1]))
             listed.add(shown.model)
@@ -182,6 +195,8 @@ def write_results(stage: Stage, job: Job, solved: Iterator[Solution]) -> dict[st
     source_list.write_source_list(
         stage(images.after(prefix, source_list.ENDING)), listed.sources(), listed.reference
     )
+    if calibrations:
+        gains.write_gains(stage(images.after(prefix, gains.ENDING)), store, calibrations, prefix, run_id)
     return facts | {
         "residual_rms": float(residual.std(dtype=float)),
         "flux": float(model.sum(dtype=float)),

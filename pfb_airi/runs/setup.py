@@ -7,11 +7,16 @@ import numpy as np
 import torch
 
 from pfb_airi.algorithms import Setting
+from pfb_airi.calibration.gain_solver import GainSolver
+from pfb_airi.calibration.intervals import choose_intervals
+from pfb_airi.calibration.selfcal import SelfCalibration
+from pfb_airi.calibration.weighing import Weighing
 from pfb_airi.cluster import Cluster
 from pfb_airi.core import Array, Band
 from pfb_airi.data.approximations import Approximations, choose_psfs
 from pfb_airi.data.coverage import Channels, joint_band, joint_image
 from pfb_airi.data.measurement import Measurement, Prediction
+from pfb_airi.data.reweighting import Reweighting
 from pfb_airi.data.term import VisibilityTerm
 from pfb_airi.fitting.artefacts import Artefacts
 from pfb_airi.fitting.compact import CompactSources
@@ -20,8 +25,9 @@ from pfb_airi.fitting.least_squares import Baselines
 from pfb_airi.fitting.outliers import Outliers
 from pfb_airi.fitting.outside import OutsideSources, search_grid
 from pfb_airi.fitting.spectral_terms import MoreTerms
-from pfb_airi.interfaces import Constraint, Refiner, Saved
+from pfb_airi.interfaces import Constraint, Fit, Refiner, Saved
 from pfb_airi.operators import devices, norm
+from pfb_airi.operators.gains import Calibration
 from pfb_airi.operators.gridder import Gridder
 from pfb_airi.operators.noise import robust_rms
 from pfb_airi.operators.spectrum import SpectralBasis
@@ -43,6 +49,8 @@ MOST_TERMS = 6  # of the spectrum of a very bright component
 # Term k of the spectrum takes gradient steps that are TERM_STEP / k times as long as the image's. One
 # baseline measures all the terms at once, so with full steps for each they would overshoot together.
 TERM_STEP = 0.35
+# Gains are solved for each time the noise level falls by this factor, before the sky can absorb their errors.
+CALIBRATING_FALL = 3.0
 
 
 def choose_hardware(job: Job) -> Hardware:
@@ -75,18 +83,30 @@ def _data_term(job: Job, operator: Measurement, device: torch.device, saved: Sav
             saved["psfs"],
             saved["planes"],
         )
-        dropped, lost = saved["dropped"], saved["lost"]
-        operator = replace(operator, weights=replace(operator.weights, dropped=dropped, lost=lost))
+        operator = replace(operator, weights=Reweighting.restored(saved["weights"]))
     else:
         planes = min(len(basis), job.spectral_terms or min(2, len(operator.bands)))
         if job.algorithm.published:
             band = replace(band, operator_norm=_exact_norm(operator, band, basis))
         psfs = [] if job.algorithm.published else choose_psfs(job.store.geometry, band)
-    # The PSFs keep the store's weights, so that they are the same whenever they are made.
-    unchanged = replace(operator, weights=replace(operator.weights, dropped={}, lost={}))
-    return VisibilityTerm(
-        operator, band, basis, channels, Approximations(unchanged, band, psfs), device, planes, artefacts
+    approximations = Approximations.of(operator, band, psfs)
+    data = VisibilityTerm(operator, band, basis, channels, approximations, device, planes, artefacts)
+    if saved:
+        calibration = saved["calibration"] and Calibration.restored(saved["calibration"], data.geometry)
+        data = replace(data, calibration=calibration, error_level=saved["error_level"])
+    return data
+
+
+def _gain_refiners(job: Job, data: VisibilityTerm, beam: float) -> list[Refiner]:
+    options, bands, refiners = job.options, data.measurement.bands, list[Refiner]()
+    if options.selfcal != "none":
+        intervals = choose_intervals(job.store, bands, options.solution_interval)
+        solver = GainSolver(intervals, options.selfcal == "complex", not options.solution_interval)
+        refiners.append(SelfCalibration(solver, beam))
+    left = (
+        None if options.selfcal == "complex" else GainSolver(choose_intervals(job.store, bands, coarse=True))
     )
+    return [*refiners, Weighing(left)]
 
 
 def _refiners(job: Job, data: VisibilityTerm, compact: CompactSources) -> list[Refiner]:
@@ -97,6 +117,8 @@ def _refiners(job: Job, data: VisibilityTerm, compact: CompactSources) -> list[R
     )
     if job.options.drop_outliers:
         refiners.append(Outliers())
+    if job.store.has_baselines:
+        refiners += _gain_refiners(job, data, compact.baselines.width)
     if job.options.fit_points:
         refiners.append(direct := DirectFit(compact.baselines))
         if wide := search_grid(data, compact.baselines):
@@ -139,6 +161,8 @@ class Run:
             _refiners(job, data, compact),
             compact if job.options.fit_points and not job.algorithm.published else None,
         )
+        if job.options.selfcal != "none":
+            method = replace(method, refining_fall=CALIBRATING_FALL)
         if saved:
             method.prior.restore(saved["prior"])
         solver = (
@@ -151,15 +175,31 @@ class Run:
         assert isinstance(self.solver.data, VisibilityTerm)
         return self.solver.data
 
+    @property
+    def calibration(self) -> Calibration | None:
+        """None without self-calibration. If that found nothing to correct, the gains are 1."""
+        for refiner in self.solver.method.refiners:
+            if isinstance(refiner, SelfCalibration):
+                return self.data.calibration or refiner.solver.unit_gains(self.data)
+        return None
+
+    def result(self) -> Fit:
+        """Of a finished run, with the weights of the images that are written."""
+        state, data = self.solver.state, replace(self.data, measurement=self.data.measurement.for_display())
+        same = data.measurement is self.data.measurement
+        residual = state.residual if same else data.residual(state.checked_sky)
+        return Fit(state.checked_sky, data, residual, state.noise.level)
+
     def saved(self) -> Saved:
-        data, weights = self.data, self.data.measurement.weights
+        data = self.data
         return {
             "operator_norm": data.band.operator_norm,
             "psfs": data.approximations.psfs,
             "planes": data.planes,
-            "dropped": weights.dropped,
+            "weights": data.measurement.weights.saved(),
             "artefacts": vars(data.artefacts),
-            "lost": weights.lost,
+            "calibration": data.calibration and data.calibration.saved(),
+            "error_level": data.error_level,
             "solver": self.solver.state.saved(),
             "prior": self.solver.method.prior.state(),
         }

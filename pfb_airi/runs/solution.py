@@ -1,18 +1,22 @@
 """What a finished solver found, in physical units."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from pfb_airi.core import Array, Geometry
+from pfb_airi.data.term import VisibilityTerm
 from pfb_airi.fitting.least_squares import NormalEquations
 from pfb_airi.fitting.surroundings import local_noise, local_uncertainty
 from pfb_airi.interfaces import Fit, Saved
 from pfb_airi.io.stores import GridStore
 from pfb_airi.operators.drawing import in_image
+from pfb_airi.operators.gains import Calibration
 from pfb_airi.operators.spectrum import SpectralBasis
 from pfb_airi.products.fitted_model import FittedModel
+from pfb_airi.runs.grades import EMPTY_CAUSES, Verdict
 from pfb_airi.runs.setup import Run
 from pfb_airi.sky import Components
 
@@ -24,10 +28,16 @@ class Solution:
     model: FittedModel
     residual: Array  # Jy/beam
     summary: dict[str, Any]
+    calibration: Calibration | None = None
 
     @staticmethod
     def of(
-        store: GridStore, index: int, model: FittedModel, residual: Array, figures: dict[str, Any]
+        store: GridStore,
+        index: int,
+        model: FittedModel,
+        residual: Array,
+        figures: dict[str, Any],
+        calibration: Calibration | None,
     ) -> "Solution":
         """`figures` are those of the solver, which `solver_figures` gives."""
         band = store.bands[index]
@@ -41,11 +51,14 @@ class Solution:
             "flux": float(model.diffuse(band.frequency).sum(dtype=float) + points),
         }
         # Bands that were imaged together have one history, which the first of them keeps.
-        return Solution(model, residual, own | figures | ({} if index == model.bands[0] else {"history": []}))
+        return Solution(
+            model, residual, own | figures | ({} if index == model.bands[0] else {"history": []}), calibration
+        )
 
     def saved(self) -> Saved:
         parts = {name: vars(getattr(self.model, name)) for name in ("basis", "components", "errors")}
-        return vars(self) | {"model": vars(self.model) | parts | {"geometry": None}}
+        model = vars(self.model) | parts | {"geometry": None}
+        return vars(self) | {"model": model, "calibration": self.calibration and self.calibration.saved()}
 
     @staticmethod
     def restored(saved: Saved, geometry: Geometry) -> "Solution":
@@ -56,15 +69,16 @@ class Solution:
             "basis": SpectralBasis(**model["basis"]),
             "bands": tuple(model["bands"]),
         }
-        return Solution(FittedModel(**model), saved["residual"], saved["summary"])
+        calibration = saved["calibration"] and Calibration.restored(saved["calibration"], geometry)
+        return Solution(FittedModel(**model), saved["residual"], saved["summary"], calibration)
 
 
-def fitted_model(run: Run) -> FittedModel:
+def fitted_model(run: Run, fit: Fit) -> FittedModel:
     state, data = run.solver.state, run.data
-    sky, unit = state.checked_sky, data.band.noise_level
+    sky, unit = fit.sky, data.band.noise_level
     errors = components = sky.components
     if len(components):
-        fit, baselines = Fit(sky, data, state.residual, state.noise.level), run.baselines
+        baselines = run.baselines
         noise = local_noise(fit, data, components.position, baselines.beam[1])
         noise = local_uncertainty(fit, noise, components, baselines.width)
         errors = NormalEquations(components, run.baselines, data.basis.scales).errors(noise)
@@ -82,14 +96,49 @@ def fitted_model(run: Run) -> FittedModel:
     )
 
 
-def solver_figures(run: Run, seconds: float) -> dict[str, Any]:
+def _selfcal_figures(run: Run) -> dict[str, Any] | None:
+    if not (calibration := run.calibration):
+        return None
+    notes, tables = run.solver.state.notes, calibration.tables.values()
+    gains = np.concatenate([np.moveaxis(table.values[0], 3, 1)[table.solved].ravel() for table in tables])
+    applied, precision = run.data.calibration is not None, notes.get("gain_precision", 0)
+    return {
+        "applied": applied,
+        "gain_signal_to_noise": math.sqrt(precision),
+        "interval_seconds": notes.get("gain_time") if applied else None,
+        "interval_hertz": notes.get("gain_frequency") if applied else None,
+        "amplitude_rms": float(np.sqrt(np.mean((np.abs(gains) - 1) ** 2))),
+        "phase_rms": float(np.sqrt(np.mean(np.angle(gains) ** 2))),
+        "peeled_sources": len(calibration.peeled.sources),
+    }
+
+
+def _weight_figures(data: VisibilityTerm) -> dict[str, Any]:
+    weights, antennas, baselines = data.measurement.weights, dict[str, float](), 0
+    for index, factors in weights.baselines.items():
+        source, own = data.measurement.store.sets[index], factors.diagonal()
+        antennas |= {f"{source.antennas[i]} of {source.name}": float(own[i]) for i in np.flatnonzero(own < 1)}
+        baselines += int(np.count_nonzero(factors < np.minimum.outer(own, own))) // 2
+    return {
+        "outliers": sum(map(len, weights.dropped.values())),
+        "outlier_weight": sum(weights.shares[name] * lost for name, lost in weights.lost.items()),
+        "antenna_weights": antennas,
+        "downweighted_baselines": baselines,
+        "gain_error_level": data.error_level,
+        "lowest_scale_weight": 1.0 if weights.rings is None else float(weights.rings.min()),
+    }
+
+
+def solver_figures(run: Run, verdict: Verdict, seconds: float) -> dict[str, Any]:
     state, data, band = run.solver.state, run.data, run.data.band
     units = {"residual_rms": data.residual_unit, "flux": band.noise_level, "noise_level": band.noise_level}
     history = [entry | {name: entry[name] * unit for name, unit in units.items()} for entry in state.history]
-    psf, weights = data.approximations.name(state.trust.rank), data.measurement.weights
+    psf, empty = data.approximations.name(state.trust.rank), verdict.cause in EMPTY_CAUSES
     inside = in_image(state.checked_sky.components, data.geometry.shape)
     return {
-        "converged": state.stopping.converged,
+        "converged": state.stopping.converged and not empty,
+        "status": "empty model" if empty else "converged" if state.stopping.converged else "iteration cap",
+        **vars(verdict),
         "iterations": state.iteration,
         # That of the last round. A run that hit the iteration cap may not have got down to the final one.
         "noise_level": history[-1]["noise_level"],
@@ -100,8 +149,8 @@ def solver_figures(run: Run, seconds: float) -> dict[str, Any]:
         "components": int(inside.sum()),
         "outside_sources": int((~inside).sum()),
         "artefact_components": len(data.artefacts),
-        "outliers": sum(map(len, weights.dropped.values())),
-        "outlier_weight": sum(weights.shares[name] * lost for name, lost in weights.lost.items()),
+        **_weight_figures(data),
+        "selfcal": _selfcal_figures(run),
         **run.solver.method.prior.summary(),
         "operator": "exact" if psf == "exact" else "psf",
         "psf": None if psf == "exact" else psf,

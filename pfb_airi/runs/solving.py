@@ -11,8 +11,9 @@ from pfb_airi.algorithms import Algorithm
 from pfb_airi.cluster import Cluster, connect
 from pfb_airi.core import Geometry
 from pfb_airi.data.blocks import gridding_bytes
-from pfb_airi.io import images
+from pfb_airi.io import gains, images
 from pfb_airi.io.atomic import write_json
+from pfb_airi.io.claims import current_claim
 from pfb_airi.io.names import MFS
 from pfb_airi.io.stores import GridStore
 from pfb_airi.operators.devices import choose_devices
@@ -23,7 +24,7 @@ from pfb_airi.resources import require_memory
 from pfb_airi.runs.deconvolution import solve_band, solve_jointly
 from pfb_airi.runs.job import Job
 from pfb_airi.runs.messages import logged
-from pfb_airi.runs.results import FILES, KINDS, write_results
+from pfb_airi.runs.results import KINDS, other_files, write_results
 from pfb_airi.runs.solution import Solution
 from pfb_airi.version import VERSION
 
@@ -91,7 +92,7 @@ def solutions(job: Job) -> Generator[Solution, None, None]:
 def solve(options: UsaraOptions, members: list[Member]) -> dict[str, Any]:
     started, job = time.perf_counter(), Job(GridStore.open(options.grid), options, members)
     store, algorithm = job.store, job.algorithm.name
-    images.check_writable(options.prefix, KINDS, len(store.bands), *FILES)
+    images.check_writable(options.prefix, KINDS, len(store.bands), *other_files(options))
     with (
         images.replacing(options.prefix, (*KINDS, *DERIVED)) as stage,
         closing(solutions(job)) as solved,
@@ -101,6 +102,8 @@ def solve(options: UsaraOptions, members: list[Member]) -> dict[str, Any]:
         summary |= write_results(stage, job, solved)
         summary |= {"timings": {algorithm: time.perf_counter() - started}, "options": recorded(options)}
         write_json(path, summary)
+    if options.selfcal == "none":
+        current_claim().remove_stale(images.after(options.prefix, gains.ENDING))
     for index in (*job.bands_with_data, MFS):
         job.checkpoint_path(index).unlink(missing_ok=True)
     return summary

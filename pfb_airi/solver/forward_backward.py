@@ -38,7 +38,6 @@ log = logging.getLogger(__name__)
 LONGEST_CYCLE = 128  # iterations between two major cycles
 SHORTEST_REVIEW = 16  # iterations that the sky is given to respond before a run is reviewed again
 PATIENCE = 200  # iterations at one noise level after which a residual that does not fall is taken as final
-REFINING_FALL = 12  # the refiners get a major cycle whenever the noise level has fallen by this factor
 LAGGING = 25  # times the noise at the current level: a peak in the residual that is far from fitted
 DIVERGED = 3  # a residual that has grown to this many times the first one
 
@@ -52,6 +51,7 @@ class Method:
     constraints: Sequence[Constraint]  # of the first planes; any others are free
     refiners: Sequence[Refiner] = ()
     fitter: ComponentFitter | None = None
+    refining_fall: float = 12  # the refiners get a major cycle whenever the noise level falls by this factor
 
     def constrained(self, planes: Tensor) -> Tensor:
         planes = planes.clone()
@@ -200,7 +200,7 @@ class Solver:
         state, noise, length = self.state, self.state.noise, self.method.schedule.round
         if age >= LONGEST_CYCLE or state.trust.is_spent(residual - state.residual, self._current_noise):
             return True
-        if self.method.refiners and noise.level.current < state.refined_at / REFINING_FALL:
+        if self.method.refiners and noise.level.current < state.refined_at / self.method.refining_fall:
             return True
         if not noise.is_final:
             return False
@@ -282,7 +282,7 @@ class Solver:
         state, before = self.state, self.state.residual
         state.refined_at = state.noise.level.current
         # An exact residual is costly, so all the refiners see the one from before any of them ran.
-        refined = False
+        refined, hessian_key = False, self.data.hessian_key
         for refiner in self.method.refiners:
             if better := refiner.refine(self._fit(before)):
                 refined, (sky, self.data) = True, better
@@ -290,12 +290,14 @@ class Solver:
         if not refined:
             return False
         state.checked_sky, state.residual = state.sky, self.data.residual(state.sky)
-        if len(state.residual) > len(before):
+        moved = state.noise.allow_for(self.data.error_level, state.iteration)
+        if self.data.hessian_key != hessian_key:
             self._load_approximation()
-            # The new plane starts from nothing, so the noise level goes back up while it is filled.
+            # The noise level goes back up while a new plane is filled, or while what was fitted to data
+            # that have lost their weight is cleared away.
             state.noise.restart(state.iteration)
             return True
-        return is_noticeable(state.residual - before, self._current_noise)
+        return moved or is_noticeable(state.residual - before, self._current_noise)
 
     def _review(self, refined: bool) -> None:
         """Check the noise level against the residual, and whether the run has converged."""

@@ -55,6 +55,7 @@ class NoiseModel:
     changed_at: int = 0  # the iteration at which it last changed
     measured: float = math.inf  # the last residual's rms over the thermal noise
     revisions: int = 0
+    known_errors: float = 1.0  # the data term's `error_level`, as it was last allowed for
 
     @property
     def level(self) -> NoiseLevel:
@@ -76,6 +77,19 @@ class NoiseModel:
     def restart(self, iteration: int) -> None:
         self.continuation, self.changed_at = max(self.continuation, RESTART), iteration
 
+    def allow_for(self, errors: float, iteration: int) -> bool:
+        """Follow a change in the data term's `error_level`, and say whether that changed the final level."""
+        if self.fixed or errors == self.known_errors:
+            return False
+        excess = max(errors, self.excess) if errors > self.known_errors else errors
+        self.known_errors = errors
+        if excess == self.excess:
+            return False
+        self.excess, self.continuation = excess, self.continuation * self.excess / excess
+        self.checked, self.measured = False, math.inf
+        self.restart(iteration)
+        return True
+
     def descend(self, factor: float, iteration: int) -> None:
         if not self.is_final:
             self.continuation, self.changed_at = max(1.0, self.continuation * factor), iteration
@@ -94,7 +108,10 @@ class NoiseModel:
         if self.fixed or self.revisions >= MOST_REVISIONS:
             return
         bias = schedule.prior_bias * self.regularisation / data.noise
+        log.debug("REV excess %.2f measured %.2f bias %.2f", self.excess, self.measured, bias)
         excess = revised_excess(self.excess, self.measured, bias, peak, data.noise_is_bound)
+        if self.known_errors > 1:
+            excess = max(excess, self.known_errors)
         if excess == self.excess:
             self.checked |= steady or not data.noise_is_bound
         elif steady or excess < self.excess:

@@ -43,6 +43,8 @@ class _PeriodicTerm:
     signal: Tensor
     noise: float
     noise_is_bound: bool = False
+    error_level: float = 1.0
+    hessian_key: None = None
 
     def residual(self, sky: Sky[Tensor]) -> Tensor:
         return self.dirty - convolve(sky.planes, self.signal)

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -10,27 +10,49 @@ from typing import Any
 import numpy as np
 
 from pfb_airi.cluster import Cluster, connect
+from pfb_airi.core import Array
 from pfb_airi.data.blocks import block_samples
 from pfb_airi.errors import InputError
-from pfb_airi.io import ms_columns, ms_layout, ms_write
+from pfb_airi.io import gains, images, ms_columns, ms_layout, ms_write
+from pfb_airi.io.gains import SavedTable
 from pfb_airi.io.ms_layout import Layout, Window
 from pfb_airi.io.ms_target import Columns
 from pfb_airi.io.ms_write import Piece
+from pfb_airi.operators.gains import corrected, with_gains
 from pfb_airi.options.predicting import DegridOptions
+from pfb_airi.products.applied_gains import WindowGains, find_tables
 from pfb_airi.products.prediction import Prediction, SkyModel
 from pfb_airi.progress import progress
 
 log = logging.getLogger(__name__)
 
 
-def _columns(layouts: list[Layout], options: DegridOptions) -> list[Columns]:
-    outputs = {options.model_column: False}
-    if options.residual_column:
-        outputs[options.residual_column] = True
-    # A set that is yet to be filled with a simulation has no data to check.
-    checked = options.residual_column or options.column
-    sources = ms_columns.data_columns(layouts, options.column) if checked else ["DATA"] * len(layouts)
+def _columns(layouts: list[Layout], options: DegridOptions, imaged: Sequence[str]) -> list[Columns]:
+    """`imaged` are the columns that each set's gains were solved on, if gains are used."""
+    made_from_data = [name for name in (options.residual_column, options.corrected_column) if name]
+    outputs = {options.model_column: False} | dict.fromkeys(made_from_data, True)
+    if imaged and not options.column:
+        # The default would be CORRECTED_DATA once that is written, and a second run would correct it again.
+        pairs = zip(layouts, imaged, strict=True)
+        sources = [ms_columns.data_columns([layout], name)[0] for layout, name in pairs]
+    elif made_from_data or options.column:
+        sources = ms_columns.data_columns(layouts, options.column)
+    else:  # a set that is yet to be filled with a simulation has no data to check
+        sources = ["DATA"] * len(layouts)
     return [Columns(source, outputs) for source in sources]
+
+
+def _gain_tables(
+    layouts: list[Layout], model: SkyModel, options: DegridOptions
+) -> list[list[list[SavedTable]]]:
+    """For each set and window; empty lists unless the gains are to be used."""
+    path = images.after(options.prefix, gains.ENDING)
+    if options.apply_gains or options.corrected_column:
+        saved = gains.read_gains(path, model.planes[0].header.get("RUNID"))
+        return [[find_tables(saved, layout, window) for window in layout.windows] for layout in layouts]
+    if path.exists():
+        log.info("the model is written without the gains in %s: see --apply-gains", path.name)
+    return [[[] for _ in layout.windows] for layout in layouts]
 
 
 def _imaged_windows(layouts: list[Layout], options: DegridOptions) -> Iterator[list[Window]]:
@@ -59,30 +81,44 @@ def _hand_factors(layouts: list[Layout], model: SkyModel, options: DegridOptions
     return factors
 
 
+def _outputs(piece: Piece, model: Array, own: WindowGains, options: DegridOptions) -> dict[str, Array]:
+    """The values of each column that is written, from the model's [row, channel]."""
+    values = np.zeros((*model.shape, piece.window.shape[1]), np.complex64)
+    for hand in piece.window.hands:
+        values[..., hand] = model
+    if options.apply_gains:
+        values = own.apply(with_gains, values, piece.uvw(), piece.baselines())
+    outputs = {options.model_column: values}
+    if options.residual_column:
+        outputs[options.residual_column] = piece.data() - values
+    if options.corrected_column:
+        outputs[options.corrected_column] = own.apply(corrected, piece.data(), piece.uvw(), piece.baselines())
+    return outputs
+
+
 def _write_blocks(
-    blocks: list[list[Piece]], predict: Prediction, cluster: Cluster, options: DegridOptions
+    blocks: list[list[Piece]], predict: Prediction, own: WindowGains, cluster: Cluster, options: DegridOptions
 ) -> Iterator[int]:
     """Yields the number of rows in each piece as it is written."""
     baselines = (np.concatenate([piece.uvw() for piece in block]) for block in blocks)
     for block, model in zip(blocks, cluster.map(predict, baselines), strict=True):
         ends = np.cumsum([len(piece.rows) for piece in block])
         for piece, visibilities in zip(block, np.split(model, ends[:-1]), strict=True):
-            values = np.zeros((*visibilities.shape, piece.window.shape[1]), np.complex64)
-            for hand in piece.window.hands:
-                values[..., hand] = visibilities
-            outputs = {options.model_column: values}
-            if options.residual_column:
-                outputs[options.residual_column] = piece.data() - values
-            piece.write(outputs)
-            yield len(values)
+            piece.write(_outputs(piece, visibilities, own, options))
+            yield len(visibilities)
 
 
 def run(options: DegridOptions) -> dict[str, Any]:
-    if options.model_column == options.residual_column:
-        raise InputError("--model-column and --residual-column must differ")
+    names = [
+        name for name in (options.model_column, options.residual_column, options.corrected_column) if name
+    ]
+    if len(set(names)) < len(names):
+        raise InputError("--model-column, --residual-column and --corrected-column must differ")
     started, model = time.perf_counter(), SkyModel.open(options.prefix)
     layouts = ms_layout.inspect_all(options.ms, options)
-    sets = list(zip(layouts, _columns(layouts, options), strict=True))
+    tables = _gain_tables(layouts, model, options)
+    imaged = [first[0].source.column for first, *_ in tables if first]
+    sets = list(zip(layouts, _columns(layouts, options, imaged), strict=True))
     rotations = [model.rotation(layout) for layout in layouts]
     spectrum = model.spectrum(_imaged_windows(layouts, options))
     # The model's files are checked as its layers are made, which is before anything is written.
@@ -97,13 +133,14 @@ def run(options: DegridOptions) -> dict[str, Any]:
             progress("degrid", total, "rows") as report,
         ):
             factors = _hand_factors(layouts, model, options)
-            for layout, rotation, factor, by_window in zip(layouts, rotations, factors, layers, strict=True):
-                for window, parts in zip(layout.windows, by_window, strict=True):
+            for index, (layout, factor, rotation) in enumerate(zip(layouts, factors, rotations, strict=True)):
+                for window, parts, own in zip(layout.windows, layers[index], tables[index], strict=True):
                     predict = Prediction(parts, window.frequency, factor, rotation)
+                    window_gains = WindowGains(own, window, factor, rotation)
                     share = -(-len(window.rows) * len(window.channels) // cluster.size)
                     blocks = writer.blocks(window, min(block_samples(model.geometry), share))
-                    for rows in _write_blocks(blocks, predict, cluster, options):
+                    for rows in _write_blocks(blocks, predict, window_gains, cluster, options):
                         report(done := done + rows, "")
         writer.keep()
-    log.info("wrote %d rows of %s", total, options.model_column)
+    log.info("wrote %d rows of %s", total, ", ".join(names))
     return {"rows": total, "seconds": time.perf_counter() - started}

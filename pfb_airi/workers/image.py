@@ -18,7 +18,7 @@ from pfb_airi.priors.shelf import open_shelf
 from pfb_airi.products.primary_beam import check_choice, check_pointings
 from pfb_airi.products.starting_model import open_starting_model
 from pfb_airi.runs import results, solving
-from pfb_airi.runs.job import read_mask
+from pfb_airi.runs.job import check_selfcal, read_mask
 from pfb_airi.workers import grid, init, restore
 
 
@@ -35,8 +35,9 @@ def run(options: imaging.ImageOptions) -> dict[str, Any]:
         claim.hold(path, writing=True)
         claim.stores.append(path)
     kinds = ["dirty", "psf", *results.KINDS, "image", *(["image-pb"] if options.primary_beam else [])]
-    images.check_writable(options.prefix, kinds, options.bands, *results.FILES)
+    images.check_writable(options.prefix, kinds, options.bands, *results.other_files(options))
     algorithm = choose_algorithm(options.algorithm, options.plain)
+    check_selfcal(options)
     members = open_shelf(options.denoiser) if algorithm.uses_shelf else []
     stores.check_replaceable(gridded, stores.GRID)
     check_choice(options.primary_beam)

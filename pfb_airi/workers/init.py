@@ -223,6 +223,7 @@ def run(options: InitOptions) -> dict[str, Any]:
     )
     observation, sets = join(layouts, options.centre, options.stokes_convention)
     columns = ms_columns.data_columns(layouts, options.column)
+    sets = [replace(source, column=column) for source, column in zip(sets, columns, strict=True)]
     with (
         staged() as stage,
         stores.writing(stage(options.vis), "w") as file,

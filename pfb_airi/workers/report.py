@@ -13,7 +13,7 @@ from jinja2 import Template
 
 from pfb_airi.core import ARCSEC, Array
 from pfb_airi.errors import InputError
-from pfb_airi.io import images, points
+from pfb_airi.io import gains, images, points
 from pfb_airi.io.atomic import staged
 from pfb_airi.io.fits import Plane
 from pfb_airi.io.stores import GridStore
@@ -22,11 +22,13 @@ from pfb_airi.options.science import ReportOptions
 from pfb_airi.products import plots
 from pfb_airi.products.plots import ColourScale, Cutout
 from pfb_airi.products.saved_model import POINTS_CARD, open_saved
+from pfb_airi.runs.grades import describe
 from pfb_airi.version import VERSION
 
 log = logging.getLogger(__name__)
 MOST_RUNS = 6  # which keeps the page under 10 MB
 LISTED_POINTS = 15
+MOST_GAIN_TABLES = 4  # that are plotted; there is one for each set, and for each band that was imaged alone
 IMAGES = {"image": "Restored", "model": "Model", "dirty": "Dirty", "residual": "Residual"}
 MAPS = {
     "alpha": ("Spectral index", "alpha"),
@@ -102,6 +104,29 @@ class _Run:
         table = Table.read(path, format="ascii.ecsv", data_end=1 + LISTED_POINTS)
         return [_point_facts(dict(row)) for row in table if not row["artefact"]]
 
+    def gain_plots(self) -> dict[str, str]:
+        """By title: the field's gains, as their mean over the band."""
+        if self.summary.get("options", {}).get("selfcal", "none") == "none" or "model" not in self.planes:
+            return {}
+        saved = gains.read_gains(
+            images.after(self.prefix, gains.ENDING), self.planes["model"].header.get("RUNID")
+        )
+        pictures = {}
+        for number, item in enumerate(saved[:MOST_GAIN_TABLES], 1):
+            table, hands = item.table, item.table.values.shape[3]
+            for hand in range(hands):
+                mean = np.where(table.solved, table.values[0, :, :, hand].mean(axis=1), np.nan)
+                title = f"{item.source.name}, table {number}, " * (len(saved) > 1) + f"hand {hand + 1}, " * (
+                    hands > 1
+                )
+                for label, values, middle in (
+                    ("amplitude", np.abs(mean), 1),
+                    ("phase (degrees)", np.angle(mean, deg=True), 0),
+                ):
+                    picture = plots.gains(values, table.times[:, 0], item.source.antennas, label, middle)
+                    pictures[f"Gains: {title}{label}"] = picture
+        return pictures
+
     def facts(self) -> dict[str, Any]:
         plane, summary = self.planes.get("image", self.first), self.summary
         header, beam, (height, width) = plane.header, plane.beam_if_any, plane.shape
@@ -118,6 +143,7 @@ class _Run:
             "Model flux": "model" in self.planes and f"{_total_flux(self.planes['model']):.5g} Jy",
             "Fitted points": self.saved and self.planes["model"].header[POINTS_CARD],
             "Stopped": summary and f"{summary['status']}, {summary['iterations']} iterations",
+            "Verdict": "verdict" in summary and describe(summary),
             "Noise level": summary and f"{summary['noise_level']:.3g} Jy/pixel",
             "Denoiser": summary.get("denoiser"),
             "Denoisers agree within the noise level": agreement
@@ -160,7 +186,8 @@ def _same_place(cutout: Cutout, source: Plane, target: Plane) -> Cutout | None:
 
 def _sections(runs: list[_Run]) -> dict[str, dict[str, list[str | None]]]:
     sections: dict[str, dict[str, list[str | None]]] = {
-        name: defaultdict(lambda: [None] * len(runs)) for name in ("Images", "Zooms", "Diagnostics", "Maps")
+        name: defaultdict(lambda: [None] * len(runs))
+        for name in ("Images", "Zooms", "Diagnostics", "Gains", "Maps")
     }
     cutouts, scales = plots.zoom_cutouts(runs[0].first.read(), runs[0].rms), dict[str, ColourScale]()
     for column, run in enumerate(runs):
@@ -185,6 +212,8 @@ def _sections(runs: list[_Run]) -> dict[str, dict[str, list[str | None]]]:
                 sections["Diagnostics"]["Residual histogram"][column] = plots.histogram(image, run.rms)
         if histories := [band["history"] for band in run.summary.get("bands", []) if band.get("history")]:
             sections["Diagnostics"]["Convergence"][column] = plots.convergence(histories)
+        for title, picture in run.gain_plots().items():
+            sections["Gains"][title][column] = picture
         if run.store:
             sections["Diagnostics"]["uv coverage"][column] = plots.uv_coverage(
                 run.from_store("signal_density"), run.store.geometry.cell

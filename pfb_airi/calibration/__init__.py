@@ -1,0 +1,1 @@
+"""Solving for antenna gains, and weighing baselines by their residuals, while the sky is solved."""

@@ -1,0 +1,88 @@
+"""Self-calibration: solving for the antennas' gains at each major cycle, against the sky so far.
+
+Each solution is made from the data as they were given, so a poor early one leaves nothing behind.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from torch import Tensor
+
+from pfb_airi.calibration import peeling
+from pfb_airi.calibration.error_spectrum import error_spectrum
+from pfb_airi.calibration.gain_solver import EXPLAINED, GainSolver, Solved
+from pfb_airi.calibration.residual_power import baseline_powers
+from pfb_airi.data.term import VisibilityTerm
+from pfb_airi.interfaces import DataTerm, Fit
+from pfb_airi.operators.gains import Calibration
+from pfb_airi.operators.noise import robust_rms
+from pfb_airi.sky import Sky
+
+MOST_FINAL_SOLUTIONS = 20  # after these the gains are held, so that the run converges
+ERRORS_DOMINATE = 0.25  # the factor on a ring's weight from which its errors are kept out of the early sky
+# Peeling is tried when the residual is this far above the thermal noise, and this share of the noise level.
+ABOVE_THERMAL, NEAR_THE_LEVEL = 1.15, 0.3
+MOST_TRIALS = 4
+WORTH_PEELING = 0.05  # the share of the excess misfit that a source's own gains must explain
+
+
+@dataclass(frozen=True)
+class SelfCalibration:
+    """A `Refiner`. `beam` is in pixels."""
+
+    solver: GainSolver
+    beam: float
+
+    def _with_peeling(self, fit: Fit, data: VisibilityTerm, solve: Callable[[Calibration], Solved]) -> Solved:
+        components = fit.sky.components.scaled(data.band.noise_level)
+        start = peeling.following(data.calibration or self.solver.unit_gains(data), components, self.beam)
+        residual, trials = robust_rms(fit.residual[0].cpu().numpy()), fit.notes.get("peeling_trials", 0)
+        level = fit.noise.excess * fit.noise.continuation
+        if trials >= MOST_TRIALS or residual / data.noise < max(ABOVE_THERMAL, NEAR_THE_LEVEL * level):
+            return solve(start)
+        trial = peeling.with_candidates(start, components, self.beam, residual * data.residual_unit)
+        old, count = len(start.peeled.sources), len(trial.peeled.sources)
+        if count == old:
+            return solve(start)
+        fit.notes["peeling_trials"], found = trials + 1, solve(trial)
+        kept = [index for index in range(count) if index < old or found.share(index + 1) > WORTH_PEELING]
+        return found if len(kept) == count else solve(peeling.keeping(found.calibration, kept))
+
+    def _with_early_weights(self, fit: Fit, data: VisibilityTerm, first: bool) -> VisibilityTerm:
+        """The gains are poor until the model is complete, so the scales that they spoil have less weight."""
+        if not self.solver.amplitudes:  # `Weighing` then looks after the weights
+            return data
+        if fit.noise.continuation == 1:
+            return data if data.measurement.weights.rings is None else data.reweighted(rings=None)
+        if first and data.calibration:
+            _, rings = error_spectrum(data.measurement, data.calibration).response()
+            return data.reweighted(rings=rings) if rings.min() < ERRORS_DOMINATE else data
+        return data
+
+    def _note(self, fit: Fit, found: Solved) -> None:
+        """What the log and the summary say about the gains."""
+        field, intervals = found.solutions[0][0], next(iter(self.solver.intervals.values()))
+        fit.notes["gain_precision"] = max(solutions[0].precision for solutions in found.solutions)
+        if used := [smoothing for smoothing in field.smoothings.values() if smoothing.variance]:
+            for name, limits in (("time", intervals.times), ("frequency", intervals.frequencies)):
+                steps = np.diff(limits[:, 0]).tolist() or np.diff(limits[0]).tolist()
+                width = min(getattr(smoothing, name) for smoothing in used)
+                fit.notes[f"gain_{name}"] = width * float(np.median(steps))
+
+    def refine(self, fit: Fit) -> tuple[Sky[Tensor], DataTerm] | None:
+        assert isinstance(data := fit.data, VisibilityTerm)
+        sky, final = data.prediction(fit.sky), fit.noise.continuation == 1
+        solutions = fit.notes["final_solutions"] = fit.notes.get("final_solutions", 0) + 1 if final else 0
+        if sky.is_empty or solutions > MOST_FINAL_SOLUTIONS:
+            return None
+        powers = baseline_powers(data.measurement, sky)
+        solve = partial(self.solver.solve, data, replace(sky, calibration=None), powers=powers, factors={})
+        self._note(fit, found := self._with_peeling(fit, data, solve))
+        share = sum(map(found.share, range(1 + len(found.calibration.peeled.sources))))
+        believed = share > (0 if final or data.calibration else EXPLAINED)
+        if not believed and not data.calibration:
+            return None
+        calibrated = replace(data, calibration=found.calibration if believed else None)
+        return fit.sky, self._with_early_weights(fit, calibrated, first=not data.calibration)

@@ -1,0 +1,170 @@
+"""The gains of one direction, from the correlation of the data with its model.
+
+The unknowns are the logarithms of the gains, in four parts: the amplitude and the phase that the hands share,
+and half their differences. Each antenna takes a Gauss-Newton step as if the others were right, as in StEFCal,
+and each part is then smoothed and shrunk towards zero.
+
+Some changes of the gains are also changes of the sky, such as scaling it or moving it. The data cannot tell
+which happened, so those *degenerate* modes are fitted freely and then left out. The sky keeps the flux scale,
+spectrum, position and polarisation that the data's own calibration gives it.
+"""
+
+import enum
+from dataclasses import dataclass
+
+import numpy as np
+
+from pfb_airi.calibration.correlation import Correlation
+from pfb_airi.calibration.intervals import Intervals
+from pfb_airi.calibration.smoothing import Smoothing, choose_smoothing
+from pfb_airi.core import Array
+
+MOST_STEPS = 60
+CHOOSING_STEPS = (5, 15, 35)  # at which the smoothing is chosen, unless the gains have settled before
+FIRST_SCATTER = 0.05  # of the gains, as it is assumed until then
+LONGEST_STEP = 0.5  # in radians or nepers
+SETTLED = 0.003  # the mean square of a step, over the variance of a gain
+LOWEST_AMPLITUDE = 0.03
+STRAY = 5.0  # times the scatter of the antennas: one this far from the rest does not set the flux scale
+
+
+class Part(enum.Enum):
+    """Each is what it adds to the logarithms of the two hands' gains."""
+
+    PHASE = 1j, 1j
+    AMPLITUDE = 1, 1
+    PHASE_DIFFERENCE = 1j, -1j
+    AMPLITUDE_DIFFERENCE = 1, -1
+
+    def pattern(self, hands: int) -> Array:
+        return np.array(self.value[:hands], np.complex64)[:, None]
+
+    def of(self, logarithms: Array) -> Array:
+        """From [..., hand, antenna] to [..., antenna]."""
+        return (logarithms * self.pattern(logarithms.shape[-2]).conj()).real.mean(axis=-2)
+
+
+def _mean(values: Array, weight: Array, axis: int | tuple[int, ...]) -> Array:
+    return (values * weight).sum(axis, keepdims=True) / weight.sum(axis, keepdims=True).clip(1e-30)
+
+
+def _fitted(modes: Array, values: Array, weight: Array) -> Array:
+    """The weighted least-squares fit of some modes [mode, ...] to the values."""
+    modes = modes.reshape(len(modes), -1)
+    weighted = modes * weight.ravel()
+    amounts = np.linalg.lstsq(weighted @ modes.T, weighted @ values.ravel(), rcond=1e-8)[0]
+    return (amounts @ modes).reshape(values.shape)
+
+
+def _degenerate(part: Part, values: Array, weight: Array, intervals: Intervals) -> Array:
+    """The least-squares fit of the degenerate modes to a part's values [time, frequency, antenna]."""
+    if part is Part.AMPLITUDE:
+        return np.broadcast_to(_mean(values, weight, (0, 2)), values.shape)
+    if part is Part.AMPLITUDE_DIFFERENCE:
+        return np.broadcast_to(_mean(values, weight, 2), values.shape)
+    if part is Part.PHASE_DIFFERENCE:
+        return np.zeros_like(values)
+    frequency = intervals.frequencies.mean(axis=1)[:, None]
+    slopes = np.moveaxis(intervals.places, 2, 0)[:, :, None] * frequency / frequency.mean()
+    return _fitted(np.stack([slope - _mean(slope, weight, 2) for slope in slopes]), values, weight)
+
+
+def _like_a_change_of_size(part: Part, values: Array, weight: Array, intervals: Intervals) -> Array:
+    """The part of the amplitudes that depends only on an antenna's distance from the array's middle.
+
+    A model whose sources are too wide or too narrow gives such gains, so they are no sign of real ones.
+    """
+    if part is not Part.AMPLITUDE:
+        return np.zeros_like(values)
+    distance = np.linalg.norm(intervals.places, axis=2)[:, None]
+    distance = np.log(distance / (distance.mean() + 1e-30) + 0.3)
+    return _fitted(
+        np.stack([np.broadcast_to(distance**power, values.shape) for power in range(3)]), values, weight
+    )
+
+
+def _voters(part: Part, values: Array, precision: Array) -> Array:
+    """The weight of each gain in the scale and position of the sky: the same for all that are measured."""
+    weight = (precision > 0).astype(float)
+    if part is Part.AMPLITUDE and weight.any():
+        means, present = _mean(values, weight, (0, 1)).ravel(), weight.any(axis=(0, 1))
+        apart = np.abs(means - np.median(means[present]))
+        weight *= apart <= STRAY * 1.4826 * np.median(apart[present])
+    return weight
+
+
+def _newton_steps(correlation: Correlation, gains: Array) -> tuple[Array, Array]:
+    """The step in each gain's logarithm, and its precision, as [half, time, frequency, hand, antenna].
+
+    One half of an antenna's baselines goes to the even antennas, and the other to the odd ones.
+    """
+    halves = gains[..., None] * (np.arange(gains.shape[-1])[:, None] % 2 == [0, 1])
+    measured = np.moveaxis(correlation.product @ halves, -1, 0) * gains.conj()
+    expected = np.moveaxis(correlation.power @ np.abs(halves) ** 2, -1, 0) * np.abs(gains) ** 2
+    return (measured - expected) / expected.clip(1e-30), 2 * expected.astype(float)
+
+
+@dataclass(frozen=True, eq=False)
+class GainSolution:
+    gains: Array  # [time, frequency, hand, antenna]
+    smoothings: dict[Part, Smoothing]
+    explained: float  # the misfit that the gains take away, in the units of a `Correlation`
+    precision: float  # of a typical antenna's gain, from all the data
+
+    @property
+    def is_detected(self) -> bool:
+        return any(smoothing.variance for smoothing in self.smoothings.values())
+
+
+def solve_gains(
+    correlation: Correlation, start: Array, intervals: Intervals, amplitudes: bool, smooth: bool
+) -> GainSolution:
+    """`start` are the gains so far. Without `amplitudes`, only phases are solved for."""
+    hands = start.shape[2]
+    parts = [part for part in list(Part)[: 2 * hands] if amplitudes or part.value[0] == 1j]
+    own = {part: part.of(np.log(start)).astype(float) for part in parts}
+    free = {part: np.zeros_like(values) for part, values in own.items()}
+    # An antenna's estimates hold its partners' errors until those are fitted, so choices must wait.
+    first = Smoothing(1, start.shape[1] if smooth else 1, variance=FIRST_SCATTER**2)
+    smoothings = dict.fromkeys(parts, first)
+
+    def as_gains(*terms: dict[Part, Array]) -> Array:
+        logarithms = np.zeros(start.shape, np.complex64)
+        for part in parts:
+            logarithms += np.sum([term[part] for term in terms], axis=0)[:, :, None] * part.pattern(hands)
+        logarithms.real = logarithms.real.clip(np.log(LOWEST_AMPLITUDE), -np.log(LOWEST_AMPLITUDE))
+        return np.exp(logarithms)
+
+    settled = not (start == 1).all()  # gains from an earlier cycle need no first steps
+    for count in range(MOST_STEPS):
+        steps, precisions = _newton_steps(correlation, as_gains(own, free))
+        precisions, largest = precisions.sum(axis=3), 0.0
+        precision = precisions.sum(axis=0)
+        # Where the data far exceed the model, the misfit curves more than the precision says.
+        damping = 1 / np.abs(1 + _mean(steps, precisions[:, :, :, None], 0)[0]).max(axis=2).clip(1)
+        choosing = count in CHOOSING_STEPS or settled
+        for part in parts:
+            estimates = own[part] + part.of(steps)
+            estimate = _mean(estimates, precisions, 0)[0]
+            shared = _degenerate(part, estimate - own[part], precision, intervals)
+            if choosing:
+                suspect = _like_a_change_of_size(part, estimate - shared, precision, intervals)
+                smoothings[part] = choose_smoothing(estimates - shared - suspect, precisions, smooth)
+            # Both antennas of a baseline take a step, so each goes half of the way.
+            step = (smoothings[part](estimates - shared, precisions) - own[part]) / 2
+            own[part] += (step * damping).clip(-LONGEST_STEP, LONGEST_STEP)
+            drift = _degenerate(part, own[part], _voters(part, own[part], precision), intervals)
+            own[part] -= drift
+            if part is not Part.AMPLITUDE_DIFFERENCE:  # its mode is too noisy to follow, and small
+                free[part] += drift + (shared / 2).clip(-LONGEST_STEP, LONGEST_STEP)
+                step = step + shared / 2
+            largest = max(largest, float(np.mean(precision * step**2)))
+        if largest < SETTLED and choosing:
+            break
+        settled = largest < SETTLED
+    own = {part: values * bool(smoothings[part].variance) for part, values in own.items()}
+    explained = correlation.improvement(as_gains(free), as_gains(own, free))
+    totals = precision.sum(axis=(0, 1))
+    return GainSolution(
+        as_gains(own), smoothings, explained, float(np.median(totals[totals > 0].tolist() or 0))
+    )
