@@ -39,6 +39,14 @@ class Components:
             getattr(result, name)[chosen] = values
         return result
 
+    def blended(self) -> Components:
+        """One component with the flux, centroid and second moments of them all."""
+        share = self.flux[:, 0] / self.flux[:, 0].sum()
+        position = share @ self.position
+        offsets = self.position - position
+        covariance = share @ (self.covariance + offsets[:, [0, 0, 1]] * offsets[:, [0, 1, 1]])
+        return Components(position[None], covariance[None], self.flux.sum(axis=0, keepdims=True))
+
     def scaled(self, factor: float) -> Components:
         return replace(self, flux=self.flux * factor)
 

@@ -1,8 +1,8 @@
 """Correlating the data with the model: one pass that gives all that a solution for the gains needs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from pfb_airi.data.blocks import Samples
 from pfb_airi.data.measurement import Measurement, Prediction, residual_of
 from pfb_airi.io import stores
 from pfb_airi.io.stores import Rows
-from pfb_airi.operators.gains import Calibration, nearest_interval
+from pfb_airi.operators.gains import Calibration, nearest_interval, with_gains
 
 # A sample whose squared residual is over this many times the typical one counts as if that were its noise.
 # So interference, and emission that the model still lacks, hardly pull the gains.
@@ -48,85 +48,70 @@ class Correlation:
         return total
 
 
-def _of_rows(
-    calibration: Calibration, typical: float, samples: Samples, rows: Rows, data: Array, model: Array
-) -> tuple[Array, Array, Array]:
-    """Each row and frequency interval's index into the sums; its products and its power in each direction."""
-    path, table = samples.block.path, calibration.tables[rows.set_index]
-    baselines, frequency = stores.read_baselines(path, rows), stores.read_frequencies(path, rows)
-    interval = nearest_interval(table.frequencies, frequency)
-    present, starts = np.unique(interval, return_index=True)
-    peeled = calibration.peeled.visibilities(stores.read_uvw(path, rows), frequency)
-    models = [model - sum(peeled), *peeled]
-    gains = [table.of_baselines(direction, *baselines) for direction in range(len(models))]
-    directions, _, frequencies, hands, antennas = table.values.shape
-    difference = stores.read_hand_difference(path, rows) if hands == 2 else 0
-    residuals = [data + difference, data - difference] if hands == 2 else [data.copy()]
-    for hand, residual in enumerate(residuals):
-        for own, part in zip(gains, models, strict=True):
-            residual -= own[:, interval, hand] * part
-    weight = stores.read_natural_weights(path, rows) / np.float32(typical)
-    power = weight * np.abs(sum(residuals) / hands) ** 2
-    weight /= np.maximum(power / np.float32(LARGEST_POWER), 1) * hands
+@dataclass(frozen=True)
+class Correlator:
+    """Correlates one direction's model with the data, less the other directions' models and their gains."""
 
-    products = np.empty((directions, hands, len(data), len(present)), np.complex64)
-    powers = np.empty((directions, len(data), len(present)), np.float32)
-    for direction, part in enumerate(models):
-        weighted = weight * part.conj()
-        powers[direction] = np.add.reduceat((weighted * part).real, starts, axis=1)
-        for hand, residual in enumerate(residuals):
-            products[direction, hand] = np.add.reduceat(residual * weighted, starts, axis=1)
-            products[direction, hand] += gains[direction][:, present, hand] * powers[direction]
-    time, first, second = baselines
-    cells = nearest_interval(table.times, time)[:, None] * frequencies + present
-    return (cells * antennas + first[:, None]) * antennas + second[:, None], products, powers
+    sky: Prediction  # its own calibration is taken out of the data first
+    gains: Calibration
+    direction: int
+    typical: Mapping[int, float]  # each set's squared residual, over the thermal variance
 
-
-def _of_block(
-    sky: Prediction, calibration: Calibration, typical: Mapping[int, float], samples: Samples, threads: int
-) -> list[tuple[int, Array, Array, Array]]:
-    whole = samples.data + samples.correction(sky.calibration) if sky.calibration else samples.data
-    model = whole - residual_of(samples, sky, threads)
-    return [
-        (rows.set_index, *_of_rows(calibration, typical[rows.set_index], samples, rows, data, part))
-        for (rows, data), (_, part) in zip(samples.split(whole), samples.split(model), strict=True)
-    ]
-
-
-def correlate(
-    measurement: Measurement,
-    sky: Prediction,
-    calibration: Calibration,
-    typical: Mapping[int, float],
-    factors: Mapping[int, Array],
-) -> dict[int, list[Correlation]]:
-    """For each set and direction, with the residual that `calibration` leaves.
-
-    The sky's own calibration is taken out of the data first. `typical` is each set's squared residual over
-    the thermal variance, and `factors` [antenna, antenna] multiply the weights of the sets that have them.
-    """
-    sums = {}
-    for index, table in calibration.tables.items():
-        directions, times, frequencies, hands, antennas = table.values.shape
-        cells = times * frequencies * antennas**2
-        sums[index] = np.zeros((directions, hands, cells), np.complex64), np.zeros((directions, cells), "f4")
-    for block in measurement.map(partial(_of_block, sky, calibration, typical)):
-        for index, cells, *values in block:
-            for total, value in zip(sums[index], values, strict=True):
-                for place in np.ndindex(total.shape[:-1]):
-                    np.add.at(total[place], cells.ravel(), value[place].ravel())
-
-    def matrices(values: Array, index: int) -> Array:
-        _, times, frequencies, _, antennas = calibration.tables[index].values.shape
-        if index in factors:
-            values = values.reshape(-1, antennas, antennas) * factors[index]
-        half = np.moveaxis(values.reshape(-1, times, frequencies, antennas, antennas), 0, 2)
-        return np.add(half, half.swapaxes(3, 4).conj(), order="C")
-
-    return {
-        index: [
-            Correlation(*(matrices(values, index) for values in direction))
-            for direction in zip(*sums.pop(index), strict=True)
+    def _of_rows(self, path: Path, rows: Rows, data: Array, model: Array) -> tuple[int, Array, Array, Array]:
+        """The set; and for each row and frequency interval, its cell, its hands' products and its power."""
+        table = self.gains.tables[rows.set_index]
+        _, _, frequencies, hands, antennas = table.values.shape
+        baselines, frequency = stores.read_baselines(path, rows), stores.read_frequencies(path, rows)
+        interval = nearest_interval(table.frequencies, frequency)
+        present, starts = np.unique(interval, return_index=True)
+        peeled = self.gains.peeled.visibilities(stores.read_uvw(path, rows), frequency)
+        gains = [table.of_baselines(direction, *baselines) for direction in range(len(table.values))]
+        residuals = [
+            measured - with_gains(model, [own[:, interval, hand] for own in gains], peeled)
+            for hand, measured in enumerate(stores.hands_of(path, rows, data, hands))
         ]
-        for index in calibration.tables
-    }
+        weight = stores.read_natural_weights(path, rows) / np.float32(self.typical[rows.set_index])
+        weight /= np.maximum(weight * np.abs(sum(residuals) / hands) ** 2 / LARGEST_POWER, 1) * hands
+
+        model = peeled[self.direction - 1] if self.direction else model - sum(peeled)
+        weighted = weight * model.conj()
+        power = np.add.reduceat((weighted * model).real, starts, axis=1)
+        products = [
+            np.add.reduceat(residual * weighted, starts, axis=1)
+            + gains[self.direction][:, present, hand] * power
+            for hand, residual in enumerate(residuals)
+        ]
+        time, first, second = baselines
+        cells = nearest_interval(table.times, time)[:, None] * frequencies + present
+        cells = (cells * antennas + first[:, None]) * antennas + second[:, None]
+        return rows.set_index, cells.ravel(), np.reshape(products, (hands, -1)), power.ravel()
+
+    def _of_block(self, samples: Samples, threads: int) -> list[tuple[int, Array, Array, Array]]:
+        whole = (
+            samples.data + samples.correction(self.sky.calibration) if self.sky.calibration else samples.data
+        )
+        models = samples.split(whole - residual_of(samples, self.sky, threads))
+        return [
+            self._of_rows(samples.block.path, rows, data, model)
+            for (rows, data), (_, model) in zip(samples.split(whole), models, strict=True)
+        ]
+
+    def of(self, measurement: Measurement, factors: Mapping[int, Array]) -> Iterator[tuple[int, Correlation]]:
+        """For each set. `factors` [antenna, antenna] multiply the weights of the sets that have them."""
+        products, powers = {}, {}
+        for index, table in self.gains.tables.items():
+            _, times, frequencies, hands, antennas = table.values.shape
+            products[index] = np.zeros((hands, times, frequencies, antennas, antennas), np.complex64)
+            powers[index] = np.zeros((1, *products[index].shape[1:]), np.float32)
+        for block in measurement.map(self._of_block):
+            for index, cells, product, power in block:
+                for total, values in zip([*products[index], *powers[index]], [*product, power], strict=True):
+                    np.add.at(total.reshape(-1), cells, values)
+        for index in self.gains.tables:
+            halves = (
+                np.moveaxis(sums.pop(index), 0, 2) * factors.get(index, 1) for sums in (products, powers)
+            )
+            yield (
+                index,
+                Correlation(*(np.add(half, half.swapaxes(3, 4).conj(), order="C") for half in halves)),
+            )

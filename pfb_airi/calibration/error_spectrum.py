@@ -15,12 +15,12 @@ from scipy import ndimage
 from pfb_airi.core import Array, Geometry
 from pfb_airi.data.blocks import Samples
 from pfb_airi.data.measurement import Measurement
-from pfb_airi.data.reweighting import RINGS, RINGS_PER_OCTAVE, Reweighting, ring_of
+from pfb_airi.data.reweighting import RINGS, Reweighting, ring_of
 from pfb_airi.io import stores
 from pfb_airi.operators import direct_sum
 from pfb_airi.operators.gains import Calibration
 
-UNSEEN = 2.0  # the errors' power over what a solution finds of it: the model has absorbed the rest
+UNSEEN = 2.0  # a ring's true errors over those found, in power: on such scales the model absorbs the rest
 LOWEST_FACTOR = 0.1  # on a ring's weight. With less, the prior would take real emission away on that scale.
 
 
@@ -43,14 +43,14 @@ class ErrorSpectrum:
         The weights bring each ring's errors down to what the noise level allows for, and the noise level
         allows for the errors that are then left.
         """
-        errors, thermal, cells = (
-            ndimage.gaussian_filter1d(values, RINGS_PER_OCTAVE / 4)
-            for values in (UNSEEN * self.errors, self.thermal, self.cells)
-        )
+        sums = self.errors, self.thermal, self.cells
+        errors, thermal, cells = (ndimage.gaussian_filter1d(values, 1) for values in sums)
         allowed = np.max(thermal / cells.clip(1e-9)) * cells
         excess = 1.0
         for _ in range(100):
-            factors = np.sqrt((excess**2 * allowed + 1e-300) / (errors + 1e-300)).clip(LOWEST_FACTOR, 1)
+            factors = np.sqrt((excess**2 * allowed + 1e-300) / (UNSEEN * errors + 1e-300)).clip(
+                LOWEST_FACTOR, 1
+            )
             excess = math.sqrt(1 + (factors**2 * errors).sum() / thermal.sum())
         return excess, factors.astype(np.float32)
 

@@ -1,11 +1,9 @@
-"""The gains of every set and direction, from one pass over the data."""
+"""The gains of every set and direction, against a sky."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from pfb_airi.calibration.correlation import correlate
+from pfb_airi.calibration.correlation import Correlation, Correlator
 from pfb_airi.calibration.intervals import Intervals
 from pfb_airi.calibration.residual_power import BaselinePowers
 from pfb_airi.calibration.solving import GainSolution, solve_gains
@@ -23,13 +21,8 @@ EXPLAINED = 0.25
 @dataclass(frozen=True)
 class Solved:
     calibration: Calibration
-    solutions: list[list[GainSolution]]  # [set][direction]
-    excess: float  # the misfit above the thermal one, before this solution
-
-    def share(self, direction: int = 0) -> float:
-        """How much of the excess the gains of a direction explain."""
-        explained = sum(solutions[direction].explained for solutions in self.solutions)
-        return explained / max(self.excess, explained, 1e-30)
+    solutions: list[GainSolution]  # of the field, for each set
+    share: float  # see `GainProblem.share`
 
 
 @dataclass(frozen=True)
@@ -42,32 +35,60 @@ class GainSolver:
         tables = {index: intervals.unit_gains() for index, intervals in self.intervals.items()}
         return Calibration(tables, Peeled(Components.none(len(data.basis)), data.basis, data.geometry))
 
-    def solve(
-        self,
-        data: VisibilityTerm,
-        sky: Prediction,
-        start: Calibration,
-        powers: Mapping[int, BaselinePowers],
-        factors: Mapping[int, Array],
-    ) -> Solved:
-        """Better gains than `start`. The other arguments are those of `correlate`."""
-        tables, solutions = {}, []
-        typical = {index: power.overall for index, power in powers.items()}
-        for index, (field, *sources) in correlate(data.measurement, sky, start, typical, factors).items():
-            old, settings = start.tables[index].values, (self.intervals[index], self.amplitudes, self.smooth)
-            found = [solve_gains(field, old[0], *settings)]
-            # A peeled source's gains are solved over the field's, so weak ones fall back to those.
-            shared = found[0].gains
-            for source, own in zip(sources, old[1:], strict=True):
-                found.append(solve_gains(source.without(shared), own / shared, *settings))
-            values = np.stack([shared, *(shared * solution.gains for solution in found[1:])])
-            tables[index] = replace(start.tables[index], values=values)
-            solutions.append(found)
-        excess = sum(power.count.sum() / 2 * max(1 - 1 / power.overall, 0) for power in powers.values())
-        return Solved(replace(start, tables=tables), solutions, excess)
 
-    def remaining(
-        self, data: VisibilityTerm, sky: Prediction, powers: Mapping[int, BaselinePowers]
-    ) -> Solved:
+@dataclass(frozen=True)
+class GainProblem:
+    """The gains that one sky calls for. Its own calibration is taken out of the data first."""
+
+    solver: GainSolver
+    data: VisibilityTerm
+    sky: Prediction
+    powers: Mapping[int, BaselinePowers]
+    complete: bool  # whether the model has reached the final noise level
+
+    def _solved(
+        self, index: int, correlation: Correlation, start: Array, known: Array | None
+    ) -> GainSolution:
+        """The gains over some `known` ones, to which weak solutions then fall back."""
+        solver, relative = self.solver, correlation if known is None else correlation.without(known)
+        start = start if known is None else start / known
+        return solve_gains(
+            relative, start, solver.intervals[index], solver.amplitudes, solver.smooth, not self.complete
+        )
+
+    def _correlations(
+        self, gains: Calibration, direction: int, factors: Mapping[int, Array]
+    ) -> Iterator[tuple[int, Correlation]]:
+        typical = {index: power.overall for index, power in self.powers.items()}
+        return Correlator(self.sky, gains, direction, typical).of(self.data.measurement, factors)
+
+    def share(self, solutions: Iterable[GainSolution]) -> float:
+        """How much of the misfit above the thermal one these explain."""
+        excess = sum(power.count.sum() / 2 * max(1 - 1 / power.overall, 0) for power in self.powers.values())
+        explained = sum(solution.explained for solution in solutions)
+        return float(explained / max(excess, explained, 1e-30))
+
+    def solve(self, gains: Calibration, factors: Mapping[int, Array] | None = None) -> Solved:
+        """Better gains, for one direction after another. `factors` are on the weights of baselines."""
+        solutions = []
+        for direction in range(1 + len(gains.peeled.sources)):
+            tables = dict(gains.tables)
+            for index, correlation in self._correlations(gains, direction, factors or {}):
+                values = tables[index].values.copy()
+                field = values[0] if direction else None
+                solutions.append(found := self._solved(index, correlation, values[direction], field))
+                values[direction] = found.gains if field is None else found.gains * field
+                tables[index] = replace(tables[index], values=values)
+            gains = replace(gains, tables=tables)
+        return Solved(gains, solutions[: len(gains.tables)], self.share(solutions))
+
+    def own_share(self, gains: Calibration, direction: int) -> float:
+        """How much a direction would explain with gains of its own, beyond those that it has."""
+        return self.share(
+            self._solved(index, correlation, own := gains.tables[index].values[direction], own)
+            for index, correlation in self._correlations(gains, direction, {})
+        )
+
+    def remaining(self) -> Solved:
         """The gains that are left in the data as they are imaged, with their calibration and weights."""
-        return self.solve(data, sky, self.unit_gains(data), powers, data.measurement.weights.baselines)
+        return self.solve(self.solver.unit_gains(self.data), self.data.measurement.weights.baselines)

@@ -10,11 +10,17 @@ from pfb_airi.sky import Components
 
 MOST_PEELED = 4
 BRIGHT = 100.0  # times the rms of the residual: the flux of a source that is worth a trial
-SAME_SOURCE = 1.0  # beams
+SAME_SOURCE = 0.7  # beams
 
 
 def _distances(first: Components, second: Components) -> Array:
     return np.linalg.norm(first.position[:, None] - second.position, axis=2)
+
+
+def _whole(source: Components, components: Components, beam: float) -> Components:
+    """All the components at a source's place, as one. Gain errors can split a source into several."""
+    near = (_distances(source, components)[0] < SAME_SOURCE * beam) & (components.flux[:, 0] > 0)
+    return components[near].blended() if near.any() else source
 
 
 def _with_sources(calibration: Calibration, sources: Components, directions: list[int]) -> Calibration:
@@ -28,9 +34,8 @@ def _with_sources(calibration: Calibration, sources: Components, directions: lis
 def following(calibration: Calibration, components: Components, beam: float) -> Calibration:
     """With each peeled source as the sky now has it. `components` are in Jy, and `beam` is in pixels."""
     sources = calibration.peeled.sources
-    for index, apart in enumerate(_distances(sources, components)):
-        if len(near := np.flatnonzero(apart < SAME_SOURCE * beam)):
-            sources = sources.with_replaced([index], components[[near[components.flux[near, 0].argmax()]]])
+    for index in range(len(sources)):
+        sources = sources.with_replaced([index], _whole(sources[[index]], components, beam))
     return replace(calibration, peeled=replace(calibration.peeled, sources=sources))
 
 
@@ -41,8 +46,8 @@ def with_candidates(calibration: Calibration, components: Components, beam: floa
         candidate = components[[index]]
         if len(sources) == MOST_PEELED or candidate.flux[0, 0] < BRIGHT * rms:
             break
-        if (_distances(sources, candidate) > 2 * SAME_SOURCE * beam).all():
-            sources, directions = sources + candidate, [*directions, 0]
+        if (_distances(sources, candidate) > 3 * SAME_SOURCE * beam).all():
+            sources, directions = sources + _whole(candidate, components, beam), [*directions, 0]
     return _with_sources(calibration, sources, directions)
 
 

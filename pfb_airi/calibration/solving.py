@@ -48,39 +48,35 @@ def _mean(values: Array, weight: Array, axis: int | tuple[int, ...]) -> Array:
     return (values * weight).sum(axis, keepdims=True) / weight.sum(axis, keepdims=True).clip(1e-30)
 
 
-def _fitted(modes: Array, values: Array, weight: Array) -> Array:
-    """The weighted least-squares fit of some modes [mode, ...] to the values."""
-    modes = modes.reshape(len(modes), -1)
-    weighted = modes * weight.ravel()
-    amounts = np.linalg.lstsq(weighted @ modes.T, weighted @ values.ravel(), rcond=1e-8)[0]
-    return (amounts @ modes).reshape(values.shape)
+def _fitted(modes: list[Array], values: Array, weight: Array) -> Array:
+    """The weighted least-squares fit of some modes to the values."""
+    rows = np.stack([mode.ravel() / (np.abs(mode).max() + 1e-30) for mode in modes])
+    weighted = rows * weight.ravel()
+    amounts = np.linalg.lstsq(weighted @ rows.T, weighted @ values.ravel(), rcond=1e-8)[0]
+    return (amounts @ rows).reshape(values.shape)
 
 
-def _degenerate(part: Part, values: Array, weight: Array, intervals: Intervals) -> Array:
-    """The least-squares fit of the degenerate modes to a part's values [time, frequency, antenna]."""
-    if part is Part.AMPLITUDE:
-        return np.broadcast_to(_mean(values, weight, (0, 2)), values.shape)
+def _degenerate(part: Part, values: Array, weight: Array, intervals: Intervals, sizes: bool) -> Array:
+    """The fit of the degenerate modes to a part's values [time, frequency, antenna].
+
+    With `sizes`, they include the amplitudes that would make every source wider or narrower.
+    """
     if part is Part.AMPLITUDE_DIFFERENCE:
         return np.broadcast_to(_mean(values, weight, 2), values.shape)
     if part is Part.PHASE_DIFFERENCE:
         return np.zeros_like(values)
-    frequency = intervals.frequencies.mean(axis=1)[:, None]
-    slopes = np.moveaxis(intervals.places, 2, 0)[:, :, None] * frequency / frequency.mean()
-    return _fitted(np.stack([slope - _mean(slope, weight, 2) for slope in slopes]), values, weight)
-
-
-def _like_a_change_of_size(part: Part, values: Array, weight: Array, intervals: Intervals) -> Array:
-    """The part of the amplitudes that depends only on an antenna's distance from the array's middle.
-
-    A model whose sources are too wide or too narrow gives such gains, so they are no sign of real ones.
-    """
-    if part is not Part.AMPLITUDE:
-        return np.zeros_like(values)
-    distance = np.linalg.norm(intervals.places, axis=2)[:, None]
-    distance = np.log(distance / (distance.mean() + 1e-30) + 0.3)
-    return _fitted(
-        np.stack([np.broadcast_to(distance**power, values.shape) for power in range(3)]), values, weight
-    )
+    u, v = np.moveaxis(intervals.places, 2, 0)[:, :, None] * np.ones_like(values)
+    if part is Part.PHASE:
+        frequency = intervals.frequencies.mean(axis=1)[:, None]
+        return _fitted(
+            [slope - _mean(slope, weight, 2) for slope in (u * frequency, v * frequency)], values, weight
+        )
+    scale = np.broadcast_to(_mean(values, weight, (0, 2)), values.shape)
+    if not sizes:
+        return scale
+    distance = np.log(np.hypot(u, v) + 0.3 * np.hypot(u, v).mean() + 1e-9)
+    modes = [mode - _mean(mode, weight, (0, 2)) for mode in (u * u, u * v, v * v, distance, distance**2)]
+    return scale + _fitted(modes, values, weight)
 
 
 def _voters(part: Part, values: Array, precision: Array) -> Array:
@@ -117,9 +113,17 @@ class GainSolution:
 
 
 def solve_gains(
-    correlation: Correlation, start: Array, intervals: Intervals, amplitudes: bool, smooth: bool
+    correlation: Correlation,
+    start: Array,
+    intervals: Intervals,
+    amplitudes: bool,
+    smooth: bool,
+    hold_sizes: bool,
 ) -> GainSolution:
-    """`start` are the gains so far. Without `amplitudes`, only phases are solved for."""
+    """`start` are the gains so far. Without `amplitudes`, only phases are solved for.
+
+    A young model's sources are too wide, and gains that fitted that would keep them so: hence `hold_sizes`.
+    """
     hands = start.shape[2]
     parts = [part for part in list(Part)[: 2 * hands] if amplitudes or part.value[0] == 1j]
     own = {part: part.of(np.log(start)).astype(float) for part in parts}
@@ -146,14 +150,17 @@ def solve_gains(
         for part in parts:
             estimates = own[part] + part.of(steps)
             estimate = _mean(estimates, precisions, 0)[0]
-            shared = _degenerate(part, estimate - own[part], precision, intervals)
+            shared = _degenerate(part, estimate - own[part], precision, intervals, hold_sizes)
             if choosing:
-                suspect = _like_a_change_of_size(part, estimate - shared, precision, intervals)
-                smoothings[part] = choose_smoothing(estimates - shared - suspect, precisions, smooth)
+                # A model whose sources are too wide gives amplitudes too, but they are no sign of real ones.
+                tested = estimates - shared
+                if part is Part.AMPLITUDE:
+                    tested -= _degenerate(part, estimate - shared, precision, intervals, sizes=True)
+                smoothings[part] = choose_smoothing(tested, precisions, smooth)
             # Both antennas of a baseline take a step, so each goes half of the way.
             step = (smoothings[part](estimates - shared, precisions) - own[part]) / 2
             own[part] += (step * damping).clip(-LONGEST_STEP, LONGEST_STEP)
-            drift = _degenerate(part, own[part], _voters(part, own[part], precision), intervals)
+            drift = _degenerate(part, own[part], _voters(part, own[part], precision), intervals, hold_sizes)
             own[part] -= drift
             if part is not Part.AMPLITUDE_DIFFERENCE:  # its mode is too noisy to follow, and small
                 free[part] += drift + (shared / 2).clip(-LONGEST_STEP, LONGEST_STEP)

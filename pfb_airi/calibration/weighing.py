@@ -4,7 +4,6 @@ The residual cannot show errors that the model has absorbed. So gains are solved
 still too high for that. They are not applied: they only measure how large the errors are.
 """
 
-import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -13,7 +12,7 @@ from torch import Tensor
 
 from pfb_airi.calibration.baseline_weights import baseline_factors, wrong_antennas
 from pfb_airi.calibration.error_spectrum import error_spectrum
-from pfb_airi.calibration.gain_solver import EXPLAINED, GainSolver
+from pfb_airi.calibration.gain_solver import EXPLAINED, GainProblem, GainSolver
 from pfb_airi.calibration.residual_power import BaselinePowers, baseline_powers
 from pfb_airi.core import Array
 from pfb_airi.data.term import VisibilityTerm
@@ -21,7 +20,6 @@ from pfb_airi.interfaces import DataTerm, Fit
 from pfb_airi.operators.gains import Calibration
 from pfb_airi.sky import Sky
 
-log = logging.getLogger(__name__)
 WORTH_CHANGING = 1.5  # the factor by which a weight must change, since that needs a new PSF
 WORTH_RAISING = 1.1  # the same, for the noise level
 MOST_FINAL_CHANGES = 3  # after these the weights are held, so that the run converges
@@ -47,9 +45,6 @@ def _with_baseline_weights(
         factors[wrong], factors[:, wrong] = 0, 0
     if not any(_differs(factors, old.get(index, 1.0)) for index, factors in new.items()):
         return data
-    log.debug(
-        "baselines %s", [(np.count_nonzero(f < 1) // 2, np.median(f, axis=0).min()) for f in new.values()]
-    )
     return data.reweighted(baselines={index: factors for index, factors in new.items() if factors.min() < 1})
 
 
@@ -66,7 +61,6 @@ def _with_errors_allowed_for(fit: Fit, data: VisibilityTerm, gains: Calibration 
         return data
     fit.notes["largest_errors"] = max(size, largest)
     (level, rings), old = spectrum.response(), data.measurement.weights.rings
-    log.debug("E %.3g excess %.3g rings %s", size, level, rings[rings < 1][-30::2].round(2))
     rings = rings if old is None else np.minimum(rings, old)
     if _differs(rings, 1 if old is None else old):
         data = data.reweighted(rings=rings)
@@ -101,9 +95,8 @@ class Weighing:
         sky = data.prediction(fit.sky)
         powers, gains = baseline_powers(data.measurement, sky), None
         if self.solver and not sky.is_empty:
-            found = self.solver.remaining(data, sky, powers)
-            gains = found.calibration if found.share() > EXPLAINED else None
-            log.debug("lvl %.3g share %.3g", fit.noise.current, found.share())
+            found = GainProblem(self.solver, data, sky, powers, final).remaining()
+            gains = found.calibration if found.share > EXPLAINED else None
         weighed = _with_baseline_weights(fit, data, powers, gains)
         if _antennas_left_out(weighed) > _antennas_left_out(data):
             # The errors that were measured so far may all have been that antenna's.

@@ -103,10 +103,9 @@ class Samples:
                 gains = [table.of_baselines(index, *baselines) for index in range(len(table.values))]
                 peeled = calibration.peeled.visibilities(stores.read_uvw(path, rows), frequency)
                 hands = table.values.shape[3]
-                difference = stores.read_hand_difference(path, rows) if hands == 2 else 0
-                for hand, sign in enumerate((1, -1)[:hands]):
+                for hand, measured in enumerate(stores.hands_of(path, rows, data, hands)):
                     own = [item[:, interval, hand] for item in gains]
-                    values += corrected(data + sign * difference, own, peeled) / hands
+                    values += corrected(measured, own, peeled) / hands
             self._correction = calibration.fingerprint, change
         return self._correction[1]
 

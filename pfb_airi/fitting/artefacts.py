@@ -19,6 +19,7 @@ from pfb_airi.operators.noise import robust_rms
 from pfb_airi.sky import Components, Sky
 
 DOMINANT = 1000.0  # times the rms of the residual: the flux of a source whose artefacts are fitted
+ERRORS_SET_THE_FLOOR = 1.4  # from this factor on the thermal noise
 MOST_SOURCES = 4
 RADIUS = 1.5  # of the lattice, in widths of the beam
 STANDS_OUT = 6.0  # times the rms of the residual: the peak on the lattice from which it is fitted
@@ -55,7 +56,7 @@ class Artefacts:
 
     def refine(self, fit: Fit) -> tuple[Sky[Tensor], DataTerm] | None:
         assert isinstance(data := fit.data, VisibilityTerm)
-        if fit.noise.excess <= 1 and not len(data.artefacts):
+        if fit.noise.excess < ERRORS_SET_THE_FLOOR and not len(data.artefacts):
             return None
         residual = fit.residual[0].cpu().numpy() * data.band.operator_norm
         if fit.noise.continuation > 1 or not len(old := self._chosen(fit, data, residual)):

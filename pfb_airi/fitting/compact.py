@@ -41,15 +41,6 @@ VARIANCE_LIMITS = (0.45, 1.2)
 REVISING_ROUNDS = 8  # at the final noise level. After them the choices are held, so that the run converges.
 
 
-def _blended(components: Components) -> Components:
-    """One component with the flux, centroid and second moments of several."""
-    share = components.flux[:, 0] / components.flux[:, 0].sum()
-    position = share @ components.position
-    offsets = components.position - position
-    covariance = share @ (components.covariance + offsets[:, [0, 0, 1]] * offsets[:, [0, 1, 1]])
-    return Components(position[None], covariance[None], components.flux.sum(axis=0, keepdims=True))
-
-
 def _nearest_pixels(components: Components, shape: tuple[int, ...]) -> Array:
     return np.rint(components.position).astype(int).clip(0, np.array(shape[::-1]) - 1)
 
@@ -104,7 +95,7 @@ class CompactSources:
             if not (kept[pair].all() and (flux > 0).all()):
                 continue
             if apart < CLOSEST_PAIR * beam or self._is_one_source(flux.prod() / flux.sum(), apart, noise):
-                components = components.with_replaced(pair[:1], _blended(components[pair]))
+                components = components.with_replaced(pair[:1], components[pair].blended())
                 kept[pair[1]] = False
         return sky if kept.all() else Sky(sky.planes, components[kept])
 
@@ -191,5 +182,5 @@ class CompactSources:
             return found
         nearest = KDTree(components.position).query(found.position)[1]
         for new, old in zip(np.flatnonzero(same)[:, None], nearest[same, None], strict=True):
-            components = components.with_replaced(old, _blended(components[old] + found[new]))
+            components = components.with_replaced(old, (components[old] + found[new]).blended())
         return components + found[~same]

@@ -186,12 +186,13 @@ def read_hand_names(path: Path, rows: Rows) -> tuple[str, ...]:
         return tuple(file[rows.part].attrs.get("correlations", "I").split())
 
 
-def read_hand_difference(path: Path, rows: Rows) -> Array:
-    """Half of the first parallel hand less the second, from a grid store; zero if it has only one."""
+def hands_of(path: Path, rows: Rows, stokes_i: Array, count: int) -> list[Array]:
+    """Stokes I as one hand, or as the two parallel hands of a grid store, which are alike if it has one."""
     with netcdf.reading(path) as file:
-        if "hand_difference" not in (part := file[rows.part]):
-            return np.zeros((), np.complex64)
-        return read_complex(part["hand_difference"], rows)
+        if count == 1 or "hand_difference" not in file[rows.part]:
+            return [stokes_i] * count
+        difference = read_complex(file[rows.part]["hand_difference"], rows)
+    return [stokes_i + difference, stokes_i - difference]
 
 
 def read_data(path: Path, rows: Rows) -> Array:

@@ -1,9 +1,8 @@
 """Judging a finished run by its residual, and finding the likely cause if it is bad."""
 
-
 import numpy as np
 
-from pfb_airi.calibration.gain_solver import EXPLAINED, GainSolver
+from pfb_airi.calibration.gain_solver import EXPLAINED, GainProblem, GainSolver
 from pfb_airi.calibration.intervals import choose_intervals
 from pfb_airi.calibration.residual_power import baseline_powers, channel_powers
 from pfb_airi.core import Array
@@ -25,8 +24,8 @@ def _gains_cause(data: VisibilityTerm, sky: Prediction) -> tuple[str, str] | Non
     """The cause, and the antenna with the largest errors."""
     measurement = data.measurement
     solver = GainSolver(choose_intervals(measurement.store, measurement.bands, coarse=True))
-    found = solver.remaining(data, sky, baseline_powers(measurement, sky))
-    if found.share() <= EXPLAINED:
+    found = GainProblem(solver, data, sky, baseline_powers(measurement, sky), complete=True).remaining()
+    if found.share <= EXPLAINED:
         return None
     errors = {
         (index, antenna): float(error)

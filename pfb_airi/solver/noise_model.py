@@ -108,7 +108,6 @@ class NoiseModel:
         if self.fixed or self.revisions >= MOST_REVISIONS:
             return
         bias = schedule.prior_bias * self.regularisation / data.noise
-        log.debug("REV excess %.2f measured %.2f bias %.2f", self.excess, self.measured, bias)
         excess = revised_excess(self.excess, self.measured, bias, peak, data.noise_is_bound)
         if self.known_errors > 1:
             excess = max(excess, self.known_errors)
