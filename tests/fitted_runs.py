@@ -11,6 +11,7 @@ from pfb_airi.io.stores import GridStore
 from pfb_airi.operators.spectrum import SpectralBasis
 from pfb_airi.products.fitted_model import FittedModel
 from pfb_airi.runs import results
+from pfb_airi.runs.grades import Verdict
 from pfb_airi.runs.solution import Solution
 from pfb_airi.sky import Components
 
@@ -96,7 +97,7 @@ def write_run(grid, prefix, sky=None, joint=True, terms=3, noise=1e-4, highest=0
     store, sky = GridStore.open(grid), sky or HandSky()
     bands = [index for index, band in enumerate(store.bands) if band.samples]
     models = [sky.fitted(store, group, terms, noise, highest) for group in ([bands] if joint else zip(bands))]
-    summary = {"converged": True, "iterations": 1, "noise_level": noise}
+    summary = {"converged": True, "iterations": 1, "noise_level": noise} | vars(Verdict("good", 1.0))
     residual = np.zeros(store.geometry.shape, "f4")
     solved = (Solution(model, residual, summary) for model in models for _ in model.bands)
     with claiming(Claim(prefix)), images.replacing(prefix, results.KINDS) as stage:

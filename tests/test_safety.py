@@ -9,6 +9,7 @@ import sys
 import numpy as np
 import pytest
 from conftest import GRID, PROGRAM, command, read
+from corrupting import GALAXY, scaled_antenna, with_errors
 
 import pfb_airi
 from pfb_airi import resources
@@ -46,6 +47,18 @@ def test_a_resumed_run_gives_the_same_result(imager, clean_ms, monkeypatch, capl
         pfb_airi.image(ms=clean_ms, prefix=prefix, **GRID | options)
     assert "resumes at" in caplog.text and not list(imager.folder.glob("*checkpoint*"))
     assert np.array_equal(read(prefix, "MFS-model"), read(whole, "MFS-model"))
+
+
+@pytest.mark.parametrize(("selfcal", "steps"), [("none", 12), ("complex", 9), ("complex", 30)])
+def test_a_resumed_run_keeps_its_gains_and_weights(imager, monkeypatch, caplog, selfcal, steps):
+    ms = imager.ms(scaled_antenna(with_errors(GALAXY), 3, 10))
+    options = {"selfcal": selfcal, "bands": 2, "join_bands": False, "tolerance": 0, "max_iterations": 160}
+    whole, prefix = imager.image(ms, weight="natural", **options), imager.name()
+    interrupted(monkeypatch, steps, pfb_airi.image, ms=ms, prefix=prefix, **GRID | options)
+    with caplog.at_level("INFO"):
+        pfb_airi.image(ms=ms, prefix=prefix, **GRID | options)
+    assert "resumes at" in caplog.text
+    assert np.array_equal(read(prefix, "MFS-image"), read(whole, "MFS-image"))
 
 
 def test_a_resumed_run_keeps_its_operator_whatever_memory_is_free(imager, clean_ms, monkeypatch):

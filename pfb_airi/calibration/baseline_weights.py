@@ -71,5 +71,5 @@ def baseline_factors(powers: BaselinePowers, complete: bool) -> Array:
     )
     factors = np.minimum.outer(antennas, antennas)
     if complete:
-        factors = np.minimum(factors, _inverse_if_above(ratios, NOISY_BASELINE, powers.count))
+        factors *= _inverse_if_above(ratios * factors, NOISY_BASELINE, powers.count)
     return np.where(factors < NEGLIGIBLE, 0, factors).astype(np.float32)

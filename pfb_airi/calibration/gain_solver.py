@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pfb_airi.calibration.correlation import Correlation, Correlator
 from pfb_airi.calibration.intervals import Intervals
 from pfb_airi.calibration.residual_power import BaselinePowers
-from pfb_airi.calibration.solving import GainSolution, solve_gains
+from pfb_airi.calibration.solving import GainSolution, Part, solve_gains
 from pfb_airi.core import Array
 from pfb_airi.data.measurement import Prediction
 from pfb_airi.data.term import VisibilityTerm
@@ -49,12 +49,21 @@ class GainProblem:
     def _solved(
         self, index: int, correlation: Correlation, start: Array, known: Array | None
     ) -> GainSolution:
-        """The gains over some `known` ones, to which weak solutions then fall back."""
-        solver, relative = self.solver, correlation if known is None else correlation.without(known)
-        start = start if known is None else start / known
-        return solve_gains(
-            relative, start, solver.intervals[index], solver.amplitudes, solver.smooth, not self.complete
-        )
+        """The gains over some `known` ones, to which weak solutions then fall back.
+
+        Those are solved in Stokes I alone. The hands' difference holds the unknown polarisation of the whole
+        sky, which would swamp that of one source's gains.
+        """
+        solver, intervals = self.solver, self.solver.intervals[index]
+        hands_differ = known is None and intervals.hands == 2
+        parts = [
+            part
+            for part in Part
+            if (hands_differ or not part.is_difference) and (solver.amplitudes or part.is_phase)
+        ]
+        if known is not None:
+            correlation, start = correlation.without(known), start / known
+        return solve_gains(correlation, start, intervals, parts, solver.smooth, hold_sizes=not self.complete)
 
     def _correlations(
         self, gains: Calibration, direction: int, factors: Mapping[int, Array]

@@ -90,7 +90,8 @@ class SelfCalibration:
             fit, GainProblem(self.solver, data, replace(sky, calibration=None), powers, final)
         )
         self._note(fit, found)
-        believed = found.share > (0 if final or data.calibration else EXPLAINED)
+        detected = found.share > 0 or any(solution.is_detected for solution in found.solutions)
+        believed = detected if final or data.calibration else found.share > EXPLAINED
         if not believed and not data.calibration:
             return None
         calibrated = replace(data, calibration=found.calibration if believed else None)

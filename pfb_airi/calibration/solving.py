@@ -24,6 +24,7 @@ CHOOSING_STEPS = (5, 15, 35)  # at which the smoothing is chosen, unless the gai
 FIRST_SCATTER = 0.05  # of the gains, as it is assumed until then
 LONGEST_STEP = 0.5  # in radians or nepers
 SETTLED = 0.003  # the mean square of a step, over the variance of a gain
+PLAIN = 5.0  # standard errors
 LOWEST_AMPLITUDE = 0.03
 STRAY = 5.0  # times the scatter of the antennas: one this far from the rest does not set the flux scale
 
@@ -35,6 +36,14 @@ class Part(enum.Enum):
     AMPLITUDE = 1, 1
     PHASE_DIFFERENCE = 1j, -1j
     AMPLITUDE_DIFFERENCE = 1, -1
+
+    @property
+    def is_difference(self) -> bool:
+        return self.value[0] != self.value[1]
+
+    @property
+    def is_phase(self) -> bool:
+        return self.value[0] == 1j
 
     def pattern(self, hands: int) -> Array:
         return np.array(self.value[:hands], np.complex64)[:, None]
@@ -104,7 +113,7 @@ def _newton_steps(correlation: Correlation, gains: Array) -> tuple[Array, Array]
 class GainSolution:
     gains: Array  # [time, frequency, hand, antenna]
     smoothings: dict[Part, Smoothing]
-    explained: float  # the misfit that the gains take away, in the units of a `Correlation`
+    explained: float  # the misfit of Stokes I that they take away, in the units of a `Correlation`
     precision: float  # of a typical antenna's gain, from all the data
 
     @property
@@ -112,20 +121,27 @@ class GainSolution:
         return any(smoothing.variance for smoothing in self.smoothings.values())
 
 
+def _first_gains(correlation: Correlation, unit: Array) -> Array:
+    """Gains of 1, but for an antenna whose phase is plainly far off. Small steps would not find that."""
+    measured, expected = (sums.sum(axis=(0, 1, 4)) for sums in (correlation.product, correlation.power))
+    plain = (measured.real < np.abs(measured.imag)) & (np.abs(measured) ** 2 > PLAIN**2 * expected)
+    return unit * np.exp(1j * np.angle(measured) * plain)
+
+
 def solve_gains(
     correlation: Correlation,
     start: Array,
     intervals: Intervals,
-    amplitudes: bool,
+    parts: list[Part],
     smooth: bool,
     hold_sizes: bool,
 ) -> GainSolution:
-    """`start` are the gains so far. Without `amplitudes`, only phases are solved for.
+    """`start` are the gains so far. Only their `parts` are solved for.
 
     A young model's sources are too wide, and gains that fitted that would keep them so: hence `hold_sizes`.
     """
-    hands = start.shape[2]
-    parts = [part for part in list(Part)[: 2 * hands] if amplitudes or part.value[0] == 1j]
+    hands, afresh = start.shape[2], bool((start == 1).all())
+    start = _first_gains(correlation, start) if afresh else start
     own = {part: part.of(np.log(start)).astype(float) for part in parts}
     free = {part: np.zeros_like(values) for part, values in own.items()}
     # An antenna's estimates hold its partners' errors until those are fitted, so choices must wait.
@@ -139,7 +155,7 @@ def solve_gains(
         logarithms.real = logarithms.real.clip(np.log(LOWEST_AMPLITUDE), -np.log(LOWEST_AMPLITUDE))
         return np.exp(logarithms)
 
-    settled = not (start == 1).all()  # gains from an earlier cycle need no first steps
+    settled = not afresh  # gains from an earlier cycle need no first steps
     for count in range(MOST_STEPS):
         steps, precisions = _newton_steps(correlation, as_gains(own, free))
         precisions, largest = precisions.sum(axis=3), 0.0
@@ -170,7 +186,8 @@ def solve_gains(
             break
         settled = largest < SETTLED
     own = {part: values * bool(smoothings[part].variance) for part, values in own.items()}
-    explained = correlation.improvement(as_gains(free), as_gains(own, free))
+    differences = {part: values * part.is_difference for part, values in own.items()}
+    explained = correlation.improvement(as_gains(differences, free), as_gains(own, free))
     totals = precision.sum(axis=(0, 1))
     return GainSolution(
         as_gains(own), smoothings, explained, float(np.median(totals[totals > 0].tolist() or 0))

@@ -32,13 +32,16 @@ def _differs(new: Array, old: Array | float) -> bool:
 
 
 def _with_baseline_weights(
-    fit: Fit, data: VisibilityTerm, powers: Mapping[int, BaselinePowers], gains: Calibration | None
+    fit: Fit,
+    data: VisibilityTerm,
+    powers: Mapping[int, BaselinePowers],
+    gains: Calibration | None,
+    final: bool,
 ) -> VisibilityTerm:
-    final, old, new = fit.noise.continuation == 1, data.measurement.weights.baselines, {}
+    old, new = data.measurement.weights.baselines, {}
     for index, power in powers.items():
         new[index] = factors = baseline_factors(power, final)
-        # An incomplete model makes a distant antenna's gain look wrong.
-        for antenna in np.flatnonzero(wrong_antennas(gains.tables[index])) if gains and final else ():
+        for antenna in np.flatnonzero(wrong_antennas(gains.tables[index])) if gains else ():
             fit.notes[f"{WRONG} {index} {antenna}"] = 1
         # An antenna with no weight gets no gain, so it must be remembered.
         wrong = [antenna for antenna in range(len(factors)) if f"{WRONG} {index} {antenna}" in fit.notes]
@@ -93,16 +96,21 @@ class Weighing:
         elif "weighings" in notes:
             return None
         sky = data.prediction(fit.sky)
-        powers, gains = baseline_powers(data.measurement, sky), None
+        final = final and not sky.is_empty  # a faint field starts at the final noise level
+        powers, found = baseline_powers(data.measurement, sky), None
         if self.solver and not sky.is_empty:
             found = GainProblem(self.solver, data, sky, powers, final).remaining()
-            gains = found.calibration if found.share > EXPLAINED else None
-        weighed = _with_baseline_weights(fit, data, powers, gains)
+        # An incomplete model makes a distant antenna's gain look wrong.
+        weighed = _with_baseline_weights(
+            fit, data, powers, found.calibration if found and final else None, final
+        )
         if _antennas_left_out(weighed) > _antennas_left_out(data):
             # The errors that were measured so far may all have been that antenna's.
             weighed = _forgetting_errors(fit, weighed)
         elif self.solver:
-            weighed = _with_errors_allowed_for(fit, weighed, gains)
+            weighed = _with_errors_allowed_for(
+                fit, weighed, found.calibration if found and found.share > EXPLAINED else None
+            )
         if final:
             notes["weighings"] = notes.get("weighings", 0) + (weighed is not data)
             notes["weighed_at"] = fit.noise.excess if weighed is data else 0

@@ -36,7 +36,7 @@ def choose_psfs(geometry: Geometry, band: Band) -> list[str]:
     return ["doubled"] if narrow else ["tapered", "doubled"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Approximations:
     """A PSF is either "tapered", on a grid little larger than the image, or whole, on a "doubled" one."""
 

@@ -75,7 +75,7 @@ class VisibilityTerm:
 
     @property
     def hessian_key(self) -> object:
-        return self.planes, id(self.approximations)
+        return self.planes, self.approximations
 
     def reweighted(self, **changes: Any) -> "VisibilityTerm":
         """With these fields of its `Reweighting` changed, and PSFs to match."""

@@ -65,13 +65,14 @@ def search_grid(data: VisibilityTerm, baselines: Baselines) -> Geometry | None:
 
 
 def brightest_beyond(data: VisibilityTerm, sky: Prediction, baselines: Baselines) -> bool:
-    """Whether the residual has a clear peak outside the image, which is higher than any inside."""
+    """Whether the residual has a clear peak outside the image, twice as high as any inside."""
     if not (wide := search_grid(data, baselines)):
         return False
     image = data.measurement.sum(partial(_wide_residual, sky, data.measurement.weights, wide))
-    offset = np.abs(np.array(np.unravel_index(image.argmax(), image.shape)) - wide.width // 2) * wide.cell
-    beyond = (offset > np.array(data.geometry.shape) * data.geometry.cell / 2).any()
-    return bool(beyond and image.max() > DETECTED * robust_rms(image))
+    y, x = (np.abs(axis - wide.width // 2) for axis in np.ogrid[: wide.height, : wide.width])
+    pixels = wide.cell / data.geometry.cell
+    inside = (y * pixels <= data.geometry.height / 2) & (x * pixels <= data.geometry.width / 2)
+    return bool(image.max() > max(DETECTED * robust_rms(image), 2 * image[inside].max()))
 
 
 def _vertex(values: Array) -> float:

@@ -1,5 +1,7 @@
 """Judging a finished run by its residual, and finding the likely cause if it is bad."""
 
+import math
+
 import numpy as np
 
 from pfb_airi.calibration.gain_solver import EXPLAINED, GainProblem, GainSolver
@@ -59,7 +61,9 @@ def judge(fit: Fit, baselines: Baselines, converged: bool, mask: Array | None) -
     fluxes = fit.sky.components.flux[:, 0]
     # Simulations may have no noise at all.
     brightest = max(float(model.max()), fluxes.max(initial=0)) / data.band.operator_norm
-    thermal = max(data.noise, brightest / HIGHEST_DYNAMIC_RANGE)
+    weights = data.measurement.weights  # data that have lost their weight no longer lower the noise
+    kept = 1 - sum(weights.shares[band] * lost for band, lost in weights.lost.items())
+    thermal = max(data.noise / math.sqrt(max(kept, 1e-3)), brightest / HIGHEST_DYNAMIC_RANGE)
     factor = residual_rms(residual, model, fit.noise.current) / thermal
     values = residual.cpu().numpy()[... if mask is None else mask] * data.band.operator_norm
     highest, lowest = float(values.max()), float(-values.min())
