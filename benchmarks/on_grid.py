@@ -130,7 +130,7 @@ def main() -> None:
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     pair = "{:.1f} / {:.1f}".format
-    titles = ["", "Problem", "Peak / σ", "uSARA", "AIRI", "AIRI's flux", "Iterations", "σ raised by"]
+    titles = ["", "Problem", "Peak / τ", "uSARA", "AIRI", "AIRI's flux", "Iterations", "τ raised by"]
     print_heading(titles + ["After 3000"] * arguments.long)
     results = []
     for index in arguments.only:

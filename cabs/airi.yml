@@ -62,6 +62,10 @@ cabs:
         info: Give no weight to samples far from the model, such as interference.
         dtype: bool
         default: true
+      weigh-errors:
+        info: Lower the weight of antennas and baselines that fit badly, and keep gain errors out of the model.
+        dtype: bool
+        default: true
       selfcal:
         info: Solve for the antennas' phases, or their complex gains, together with the image. The Measurement Set
           is not changed.

@@ -45,6 +45,11 @@ def test_one_antenna_with_a_wrong_gain_is_left_out(imager, caplog, algorithm, fa
     assert read(prefix, "residual").std() < 1.05 * without_it["residual_rms"]
 
 
+def test_the_weights_can_be_left_as_they_are(imager):
+    imager.image(scaled_antenna(observed(FIELD), 5, 10), weigh_errors=False)
+    assert not band(imager)["antenna_weights"] and imager.summary["cause"] == "one antenna"
+
+
 def test_a_noisy_antenna_and_a_faulty_baseline_lose_weight(imager):
     window, rng = observed(FIELD), np.random.default_rng(5)
     noisy = (window["ANTENNA1"] == 2) | (window["ANTENNA2"] == 2)

@@ -204,6 +204,15 @@ def test_the_gains_belong_to_their_run(imager):
         pfb_airi.airi(grid=f"{prefix}.grid", prefix=prefix, selfcal="phase")
 
 
+def test_a_set_with_one_hand_and_no_table_of_antennas(imager):
+    ms = imager.ms(with_errors().hands([0]))
+    with tables.table(f"{ms}/ANTENNA", readonly=False, ack=False) as table:
+        table.removerows(range(table.nrows()))
+    prefix = imager.image(ms, selfcal="complex")
+    assert_noise_limited(imager, prefix)
+    assert saved_gains(prefix).shape[3:] == (1, 16)
+
+
 def test_workers_give_the_same_gains(imager):
     ms = imager.ms(with_errors())
     alone, shared = (

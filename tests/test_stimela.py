@@ -88,25 +88,30 @@ def test_options_and_outputs_pass_through_the_cabs(tmp_path, clean_ms):
         "scans": [1, 2],
         "field": 0,
         "max-iterations": 10,
+        "selfcal": "phase",
+        "solution-interval": "2min",
     }
     echo = {
         "command": "echo",
         "policies": {"positional": True, "repeat": "list"},
         "inputs": {"mfs": {"dtype": "File"}, "bands": {"dtype": "List[File]"}, "count": {"dtype": "int"}},
     }
+    echo["inputs"] |= {"gains": {"dtype": "File"}, "verdict": {"dtype": "str"}}
     later = {
         "mfs": "=steps.first.restored.mfs",
         "bands": "=steps.first.model.per-band",
         "count": "=steps.first.summary.iterations",
+        "gains": "=steps.first.gains",
+        "verdict": "=steps.first.summary.verdict",
     }
     steps = {"first": {"cab": "pfb-airi.image", "params": given}, "later": {"cab": "echo", "params": later}}
     recipe = {"_include": ["(pfb_airi.cabs)pfb-airi.yml"], "cabs": {"echo": echo}, "test": {"steps": steps}}
     (tmp_path / "recipe.yml").write_text(yaml.safe_dump(recipe, sort_keys=False))
-    assert "a-MFS-image.fits a-0000-model.fits a-0001-model.fits 10" in stimela(
+    assert "a-MFS-image.fits a-0000-model.fits a-0001-model.fits 10 a-gains.nc bad" in stimela(
         tmp_path, "run", *NATIVE, "recipe.yml"
     )
     through_cab = summary(tmp_path / "a")["options"]
-    words = "--prefix a --size 48x64 --scale 8asec --bands 2 --robust -0.5 --tolerance 0 --measure-noise false --circular-beam --scans 1,2 --field 0 --max-iterations 10"
+    words = "--prefix a --size 48x64 --scale 8asec --bands 2 --robust -0.5 --tolerance 0 --measure-noise false --circular-beam --scans 1,2 --field 0 --max-iterations 10 --selfcal phase --solution-interval 2min"
     assert command("image", "--ms", clean_ms, "--ms", second, *words.split(), cwd=tmp_path).returncode == 0
     assert through_cab == summary(tmp_path / "a")["options"]
     assert (through_cab["measure_noise"], through_cab["tolerance"], through_cab["taper"]) == (False, 0, None)

@@ -87,13 +87,11 @@ class Correlator:
         return rows.set_index, cells.ravel(), np.reshape(products, (hands, -1)), power.ravel()
 
     def _of_block(self, samples: Samples, threads: int) -> list[tuple[int, Array, Array, Array]]:
-        whole = (
-            samples.data + samples.correction(self.sky.calibration) if self.sky.calibration else samples.data
-        )
-        models = samples.split(whole - residual_of(samples, self.sky, threads))
+        calibration = self.sky.calibration
+        whole = samples.data + samples.correction(calibration) if calibration else samples.data
         return [
-            self._of_rows(samples.block.path, rows, data, model)
-            for (rows, data), (_, model) in zip(samples.split(whole), models, strict=True)
+            self._of_rows(samples.block.path, rows, data, data - residual)
+            for rows, (data, residual) in samples.pieces(whole, residual_of(samples, self.sky, threads))
         ]
 
     def of(self, measurement: Measurement, factors: Mapping[int, Array]) -> Iterator[tuple[int, Correlation]]:

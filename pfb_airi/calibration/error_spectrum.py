@@ -20,6 +20,8 @@ from pfb_airi.io import stores
 from pfb_airi.operators import direct_sum
 from pfb_airi.operators.gains import Calibration
 
+# Errors under this share of the image's noise do no harm. A prior's own bias can pass for gains that small.
+HARMLESS = 0.25
 UNSEEN = 2.0  # a ring's true errors over those found, in power: on such scales the model absorbs the rest
 LOWEST_FACTOR = 0.1  # on a ring's weight. With less, the prior would take real emission away on that scale.
 
@@ -59,22 +61,26 @@ def _cell_sums(
     gains: Calibration, weights: Reweighting, geometry: Geometry, samples: Samples, _: int
 ) -> Array:
     """The errors' real and imaginary parts and the thermal variance, in cells of the half plane u >= 0."""
-    weighted, natural = weights.of(samples), np.empty_like(samples.weighted.weight)
-    for rows, values in samples.split(natural):
-        values[:] = stores.read_natural_weights(samples.block.path, rows)
-    u, v = direct_sum.pixel_frequencies(weighted.uvw, weighted.frequency, geometry)
-    (height, width), side = geometry.shape, np.copysign(np.float32(1), u)
-    columns = np.rint(u * side * width).astype(np.int32).clip(0, width // 2)
-    cells = (np.rint(v * side * height).astype(np.int32) % height * (width // 2 + 1) + columns).ravel()
-    errors = samples.correction(gains) * weighted.weight
-    parts = errors.real, errors.imag * side, weighted.weight**2 / natural.clip(1e-30)
-    return np.stack([np.bincount(cells, part.ravel(), height * (width // 2 + 1)) for part in parts])
+    path, (height, width) = samples.block.path, geometry.shape
+    sums = np.zeros((3, height * (width // 2 + 1)), np.float32)
+    for rows, (errors, weight) in samples.pieces(samples.correction(gains), weights.of(samples).weight):
+        uvw, frequency = stores.read_uvw(path, rows), stores.read_frequencies(path, rows)
+        u, v = direct_sum.pixel_frequencies(uvw, frequency, geometry)
+        side = np.copysign(np.float32(1), u)
+        columns = np.rint(u * side * width).astype(int).clip(0, width // 2)
+        cells = np.rint(v * side * height).astype(int) % height * (width // 2 + 1) + columns
+        variance = weight**2 / stores.read_natural_weights(path, rows).clip(1e-30)
+        for total, values in zip(
+            sums, (errors.real * weight, errors.imag * weight * side, variance), strict=True
+        ):
+            np.add.at(total, cells.ravel(), values.ravel())
+    return sums
 
 
 def error_spectrum(measurement: Measurement, gains: Calibration) -> ErrorSpectrum:
     """Of what these gains would take out of the data."""
     geometry, weights = measurement.store.geometry, replace(measurement.weights, rings=None)
-    real, imaginary, thermal = measurement.sum(partial(_cell_sums, gains, weights, geometry))
+    real, imaginary, thermal = measurement.sum(partial(_cell_sums, gains, weights, geometry)).astype(float)
     v, u = np.fft.fftfreq(geometry.height)[:, None], np.fft.rfftfreq(geometry.width)
     # The middle cell counts as half a cell from the centre, and every shorter baseline shares its ring.
     rings = ring_of(np.hypot(u, v).clip(0.5 / max(geometry.shape)) / geometry.cell).ravel()

@@ -40,7 +40,7 @@ class BaselinePowers:
 
 def _log_powers(sky: Prediction, samples: Samples, threads: int) -> Iterator[tuple[Rows, Array, Array]]:
     """For each run of rows: which samples are used, and the logarithms of their powers, or zero."""
-    for rows, residual in samples.split(residual_of(samples, sky, threads)):
+    for rows, (residual,) in samples.pieces(residual_of(samples, sky, threads)):
         power = np.square(residual.real) + np.square(residual.imag)
         power *= stores.read_natural_weights(samples.block.path, rows)
         yield rows, (used := power > 0), np.log(power, out=power, where=used)

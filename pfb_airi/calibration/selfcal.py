@@ -9,11 +9,12 @@ import numpy as np
 from torch import Tensor
 
 from pfb_airi.calibration import peeling
-from pfb_airi.calibration.error_spectrum import error_spectrum
+from pfb_airi.calibration.error_spectrum import HARMLESS, error_spectrum
 from pfb_airi.calibration.gain_solver import EXPLAINED, GainProblem, GainSolver, Solved
 from pfb_airi.calibration.residual_power import baseline_powers
 from pfb_airi.data.term import VisibilityTerm
 from pfb_airi.interfaces import DataTerm, Fit
+from pfb_airi.operators.gains import Calibration
 from pfb_airi.operators.noise import robust_rms
 from pfb_airi.sky import Sky
 
@@ -58,16 +59,16 @@ class SelfCalibration:
             kept.insert(old, old)
         return found if len(kept) == old else problem.solve(peeling.keeping(trial, kept))
 
-    def _with_early_weights(self, fit: Fit, data: VisibilityTerm, first: bool) -> VisibilityTerm:
-        """The gains are poor until the model is complete, so the scales that they spoil have less weight."""
-        if not self.solver.amplitudes:  # `Weighing` then looks after the weights
+    def _begun(self, data: VisibilityTerm, gains: Calibration, final: bool) -> VisibilityTerm:
+        """With the first gains, if they matter.
+
+        They are poor until the model is complete, so meanwhile the scales that they spoil have less weight.
+        """
+        if (spectrum := error_spectrum(data.measurement, gains)).size < HARMLESS:
             return data
-        if fit.noise.continuation == 1:
-            return data if data.measurement.weights.rings is None else data.reweighted(rings=None)
-        if first and data.calibration:
-            _, rings = error_spectrum(data.measurement, data.calibration).response()
-            return data.reweighted(rings=rings) if rings.min() < ERRORS_DOMINATE else data
-        return data
+        data, (_, rings) = replace(data, calibration=gains), spectrum.response()
+        early = self.solver.amplitudes and not final and rings.min() < ERRORS_DOMINATE
+        return data.reweighted(rings=rings) if early else data
 
     def _note(self, fit: Fit, found: Solved) -> None:
         """What the log and the summary say about the gains."""
@@ -91,8 +92,11 @@ class SelfCalibration:
         )
         self._note(fit, found)
         detected = found.share > 0 or any(solution.is_detected for solution in found.solutions)
-        believed = detected if final or data.calibration else found.share > EXPLAINED
-        if not believed and not data.calibration:
-            return None
-        calibrated = replace(data, calibration=found.calibration if believed else None)
-        return fit.sky, self._with_early_weights(fit, calibrated, first=not data.calibration)
+        # With phases alone, amplitude errors remain, and `Weighing` looks after the rings.
+        if final and self.solver.amplitudes and data.measurement.weights.rings is not None:
+            data = data.reweighted(rings=None)
+        if not data.calibration:
+            believed = detected if final else found.share > EXPLAINED
+            data = self._begun(data, found.calibration, final) if believed else data
+            return None if data is fit.data else (fit.sky, data)
+        return fit.sky, replace(data, calibration=found.calibration if detected else None)

@@ -26,7 +26,9 @@ LONGEST_STEP = 0.5  # in radians or nepers
 SETTLED = 0.003  # the mean square of a step, over the variance of a gain
 PLAIN = 5.0  # standard errors
 LOWEST_AMPLITUDE = 0.03
-STRAY = 5.0  # times the scatter of the antennas: one this far from the rest does not set the flux scale
+STRAY = (
+    5.0  # times the scatter of the antennas: one this far from the rest does not set the sky's scale or place
+)
 
 
 class Part(enum.Enum):
@@ -91,7 +93,7 @@ def _degenerate(part: Part, values: Array, weight: Array, intervals: Intervals, 
 def _voters(part: Part, values: Array, precision: Array) -> Array:
     """The weight of each gain in the scale and position of the sky: the same for all that are measured."""
     weight = (precision > 0).astype(float)
-    if part is Part.AMPLITUDE and weight.any():
+    if not part.is_difference and weight.any():
         means, present = _mean(values, weight, (0, 1)).ravel(), weight.any(axis=(0, 1))
         apart = np.abs(means - np.median(means[present]))
         weight *= apart <= STRAY * 1.4826 * np.median(apart[present])
@@ -142,7 +144,9 @@ def solve_gains(
     """
     hands, afresh = start.shape[2], bool((start == 1).all())
     start = _first_gains(correlation, start) if afresh else start
-    own = {part: part.of(np.log(start)).astype(float) for part in parts}
+    # Phases are counted from each antenna's mean one, so that they do not wrap if it is near a half turn.
+    turned = 1j * np.angle(start.mean(axis=(0, 1, 2)))
+    own = {part: part.of(np.log(start * np.exp(-turned)) + turned).astype(float) for part in parts}
     free = {part: np.zeros_like(values) for part, values in own.items()}
     # An antenna's estimates hold its partners' errors until those are fitted, so choices must wait.
     first = Smoothing(1, start.shape[1] if smooth else 1, variance=FIRST_SCATTER**2)

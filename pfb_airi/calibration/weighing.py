@@ -11,7 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from pfb_airi.calibration.baseline_weights import baseline_factors, wrong_antennas
-from pfb_airi.calibration.error_spectrum import error_spectrum
+from pfb_airi.calibration.error_spectrum import HARMLESS, error_spectrum
 from pfb_airi.calibration.gain_solver import EXPLAINED, GainProblem, GainSolver
 from pfb_airi.calibration.residual_power import BaselinePowers, baseline_powers
 from pfb_airi.core import Array
@@ -60,7 +60,7 @@ def _with_errors_allowed_for(fit: Fit, data: VisibilityTerm, gains: Calibration 
     size, largest = spectrum.size if spectrum else 0.0, fit.notes.get("largest_errors", 0.0)
     if fit.noise.continuation == 1 and size < CONFIRMED * largest:
         data, largest = _forgetting_errors(fit, data), 0.0
-    if not spectrum:
+    if not spectrum or size < HARMLESS:
         return data
     fit.notes["largest_errors"] = max(size, largest)
     (level, rings), old = spectrum.response(), data.measurement.weights.rings

@@ -16,6 +16,7 @@ from pfb_airi.io.stores import GridStore, Rows
 from pfb_airi.operators.gains import Calibration, corrected, nearest_interval
 
 Strip = tuple[Rows, ...]  # the same rows of one window, in neighbouring bands
+PIECE_SAMPLES = 2**18
 _held = threading.local()  # the samples that this thread read last
 
 
@@ -94,7 +95,7 @@ class Samples:
         """What taking out the gains adds to the data. Each hand is corrected, and Stokes I is their mean."""
         if self._correction[0] != calibration.fingerprint:
             path, change = self.block.path, np.negative(self.data)
-            for (rows, data), (_, values) in zip(self.split(self.data), self.split(change), strict=True):
+            for rows, (data, values) in self.pieces(self.data, change):
                 table, frequency = calibration.tables[rows.set_index], stores.read_frequencies(path, rows)
                 baselines, interval = (
                     stores.read_baselines(path, rows),
@@ -119,6 +120,17 @@ class Samples:
                 yield rows, table[:, channel : channel + rows.channels]
                 channel += rows.channels
             start += size
+
+    def pieces(self, *arrays: Array) -> Iterator[tuple[Rows, list[Array]]]:
+        """Like `split`, but of several arrays, and in runs that are short enough to take little memory."""
+        for parts in zip(*map(self.split, arrays), strict=True):
+            whole = parts[0][0]
+            step = max(1, PIECE_SAMPLES // whole.channels)
+            for start in range(0, whole.stop - whole.start, step):
+                rows = replace(
+                    whole, start=whole.start + start, stop=min(whole.start + start + step, whole.stop)
+                )
+                yield rows, [values[start : start + step] for _, values in parts]
 
 
 def _strips(path: Path, bands: Sequence[int], limit: int) -> Iterator[Strip]:

@@ -159,6 +159,8 @@ def _layout(
         )
         field = ms_fields.askap_beam(path, field, beams, antenna, float(np.median(times)))
     convention, (antennas, dish) = _recorded_convention(path, table, windows), _antennas(path)
+    highest = max(int(table.getcol(name)[wanted].max()) for name in ("ANTENNA1", "ANTENNA2"))
+    antennas += tuple(map(str, range(len(antennas), highest + 1)))  # those that the ANTENNA table lacks
     observation = Observation(
         centre=field.centre,
         pointing=field.pointing,

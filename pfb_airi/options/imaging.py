@@ -94,6 +94,11 @@ class Solving(Distributed):
     drop_outliers: bool = option(
         "bool", "Give no weight to samples far from the model, such as interference.", True
     )
+    weigh_errors: bool = option(
+        "bool",
+        "Lower the weight of antennas and baselines that fit badly, and keep gain errors out of the model.",
+        True,
+    )
     selfcal: str = option(
         "str",
         "Solve for the antennas' phases, or their complex gains, together with the image. The Measurement "

@@ -65,7 +65,7 @@ def _log_selfcal(facts: dict[str, Any], title: str) -> None:
             facts["gain_signal_to_noise"],
         )
     else:
-        log.info("%s: self-calibration found no gain errors, so the data were left alone", title)
+        log.info("%s: self-calibration found no gain errors that matter, so the data were left alone", title)
 
 
 def _log_weights(facts: dict[str, Any], title: str) -> None:

@@ -103,10 +103,12 @@ def _gain_refiners(job: Job, data: VisibilityTerm, beam: float) -> list[Refiner]
         intervals = choose_intervals(job.store, bands, options.solution_interval)
         solver = GainSolver(intervals, options.selfcal == "complex", not options.solution_interval)
         refiners.append(SelfCalibration(solver, beam))
-    left = (
-        None if options.selfcal == "complex" else GainSolver(choose_intervals(job.store, bands, coarse=True))
-    )
-    return [*refiners, Weighing(left)]
+    if options.weigh_errors:
+        solved = options.selfcal == "complex"
+        refiners.append(
+            Weighing(None if solved else GainSolver(choose_intervals(job.store, bands, coarse=True)))
+        )
+    return refiners
 
 
 def _refiners(job: Job, data: VisibilityTerm, compact: CompactSources) -> list[Refiner]:
