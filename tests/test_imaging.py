@@ -82,7 +82,11 @@ def test_errors_that_hide_everything_are_reported(imager, caplog):
     window = observe(sources=[])
     window["DATA"] += np.random.default_rng(1).standard_normal((len(window["DATA"]), 1, 1)) * 3
     imager.image(window)
-    assert imager.summary["flux"] == 0 and "has an empty model" in caplog.text
+    assert (
+        imager.summary["flux"] == 0
+        and not imager.summary["converged"]
+        and "its model is empty" in caplog.text
+    )
 
 
 @BOTH
@@ -104,7 +108,7 @@ def test_one_baseline_is_fitted_or_reported(imager, caplog, options):
         prefix = imager.image(ms, algorithm=algorithm, max_iterations=500)
         fitted = read(prefix, "residual").std() < 0.2 * read(prefix, "dirty").std()
         assert np.isfinite(read(prefix, "image")).all()
-        assert fitted or (algorithm == "airi" and "has an empty model" in caplog.text)
+        assert fitted or (algorithm == "airi" and "its model is empty" in caplog.text)
 
 
 @pytest.mark.parametrize(("size", "cell"), [("65x47", CELL), (64, 2e-6 * ARCSEC), (64, np.radians(2.2))])

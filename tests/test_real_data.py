@@ -65,7 +65,9 @@ RESIDUALS = {
 
 @pytest.mark.parametrize("name", RESIDUALS)
 def test_calibrated_sets_are_deconvolved(imager, real_ms, name):
-    image, residual, dirty = imaged(imager, real_ms, name, max_iterations=600)
+    """Weighing leaves gain errors in the residual on purpose, so it is off where those are large."""
+    weighed = name not in ("askap-vela-2020", "alma-antennae-mosaic")
+    image, residual, dirty = imaged(imager, real_ms, name, max_iterations=600, weigh_errors=weighed)
     assert residual.std() < RESIDUALS[name] * dirty.std() and residual.max() < 0.2 * dirty.max()
     assert 0.5 * dirty.max() < image.max() < 3 * dirty.max()
 
@@ -83,8 +85,16 @@ def test_sparse_sets_are_fitted(imager, real_ms, name, algorithm, count):
         max_iterations=count,
         fit_points=False,
         drop_outliers=False,
+        weigh_errors=False,
     )
     assert residual.std() < 0.05 * dirty.std()
+
+
+def test_real_phase_errors_are_named_and_then_removed(imager, real_ms):
+    _, before, _ = imaged(imager, real_ms, "alma-antennae-mosaic")
+    assert (imager.summary["verdict"], imager.summary["cause"]) == ("bad", "gains")
+    _, after, _ = imaged(imager, real_ms, "alma-antennae-mosaic", selfcal="phase")
+    assert after.std() < 0.7 * before.std()
 
 
 @pytest.mark.parametrize("name", ["lofar-hba", "vla-ragged-spw", "askap-emu-3rows"])

@@ -107,7 +107,7 @@ def test_options_and_outputs_pass_through_the_cabs(tmp_path, clean_ms):
     steps = {"first": {"cab": "pfb-airi.image", "params": given}, "later": {"cab": "echo", "params": later}}
     recipe = {"_include": ["(pfb_airi.cabs)pfb-airi.yml"], "cabs": {"echo": echo}, "test": {"steps": steps}}
     (tmp_path / "recipe.yml").write_text(yaml.safe_dump(recipe, sort_keys=False))
-    assert "a-MFS-image.fits a-0000-model.fits a-0001-model.fits 10 a-gains.nc bad" in stimela(
+    assert "a-MFS-image.fits a-0000-model.fits a-0001-model.fits 10 a-gains.nc good" in stimela(
         tmp_path, "run", *NATIVE, "recipe.yml"
     )
     through_cab = summary(tmp_path / "a")["options"]

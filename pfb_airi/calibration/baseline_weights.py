@@ -25,25 +25,30 @@ def _median(values: Array, fewest: Array | float) -> Array:
     return np.where(count >= fewest, middle, np.nan)
 
 
-def _over_peers(powers: BaselinePowers) -> Array:
-    """Each baseline's power over that of its peers, or over the thermal one; NaN if that is not known.
-
-    Emission that the model lacks raises the power of all the baselines of one length alike.
-    """
+def _over_peers(powers: BaselinePowers, values: Array, lowest: float) -> Array:
+    """Each baseline's value over that of its peers, or over `lowest`; NaN if that is not known."""
     ratios, (first, second) = np.full(powers.count.shape, np.nan), np.nonzero(np.triu(powers.count))
     if not len(first):
         return ratios
     length = powers.log_length[first, second] / powers.count[first, second]
-    table = np.stack([length, powers.power[first, second], first, second])[
-        :, np.argsort(length, kind="stable")
-    ]
+    table = np.stack([length, values[first, second], first, second])[:, np.argsort(length, kind="stable")]
     padded = np.pad(table, [(0, 0), (MOST_PEERS // 2,) * 2], constant_values=np.nan)
     near, own = sliding_window_view(padded, MOST_PEERS + 1, axis=1), table[..., None]
     peers = (np.abs(near[0] - own[0]) < np.log(PEER_LENGTH)) & (near[2:, None] != own[2:]).all(axis=(0, 1))
-    typical = _median(np.where(peers, near[1], np.nan), FEWEST_PEERS).clip(min(1, powers.overall))
+    typical = _median(np.where(peers, near[1], np.nan), FEWEST_PEERS).clip(lowest)
     first, second = table[2:].astype(int)
     ratios[first, second] = ratios[second, first] = table[1] / typical
     return ratios
+
+
+def _excess(powers: BaselinePowers) -> Array:
+    """How many times worse each baseline fits than its peers.
+
+    Emission that the model lacks is alike in Jy on baselines of one length, and noise is alike in units of
+    each baseline's own. So a baseline must stand out by both measures.
+    """
+    in_noise = _over_peers(powers, powers.power, min(1, powers.overall))
+    return np.minimum(in_noise, _over_peers(powers, powers.squared_residual, 0))
 
 
 def _inverse_if_above(ratio: Array, limit: float, samples: Array) -> Array:
@@ -64,7 +69,7 @@ def baseline_factors(powers: BaselinePowers, complete: bool) -> Array:
     Single baselines are judged only once the model is `complete`. Before that, one that alone sees some
     structure would lose its weight, and the structure would never be fitted.
     """
-    ratios, baselines = _over_peers(powers), np.count_nonzero(powers.count, axis=1)
+    ratios, baselines = _excess(powers), np.count_nonzero(powers.count, axis=1)
     typical = _median(ratios, np.maximum(baselines / 2, FEWEST_PEERS))
     antennas = _inverse_if_above(
         typical, NOISY_ANTENNA if complete else EARLY_ANTENNA, powers.count.sum(axis=1)

@@ -27,11 +27,17 @@ class BaselinePowers:
 
     count: Array
     log_power: Array
+    log_weight: Array  # the inverse of the thermal variance
     log_length: Array  # of the projected baseline, in metres
 
     @property
     def power(self) -> Array:
         return _typical(self.log_power, self.count)
+
+    @property
+    def squared_residual(self) -> Array:
+        """In Jy squared."""
+        return _typical(self.log_power - self.log_weight, self.count)
 
     @property
     def overall(self) -> float:
@@ -54,9 +60,10 @@ def _by_baseline(
         count, size = used.sum(axis=1), antennas[rows.set_index]
         _, first, second = stores.read_baselines(path, rows)
         length = np.log(np.hypot(*stores.read_uvw(path, rows)[:, :2].T).clip(1e-3))
-        by_row = count, logarithms.sum(axis=1, dtype=float), count * length
+        weights = np.log(stores.read_natural_weights(path, rows).max(axis=1).clip(1e-30))
+        by_row = count, logarithms.sum(axis=1, dtype=float), count * weights, count * length
         sums = [np.bincount(first * size + second, values, size**2) for values in by_row]
-        found.append((rows.set_index, np.reshape(sums, (3, size, size))))
+        found.append((rows.set_index, np.reshape(sums, (-1, size, size))))
     return found
 
 
