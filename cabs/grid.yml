@@ -26,6 +26,16 @@ cabs:
         info: Allow replacing files that this prefix did not make, such as WSClean's images.
         dtype: bool
         default: false
+      primary-beam:
+        info: 'The primary beam: auto (by the telescope''s name), alma, askap, atca, meerkat, vla, gaussian, none,
+          or for one pointing a FITS image or cube of its power. Default: auto for a mosaic, else none.'
+        dtype: str
+      primary-beam-file:
+        info: A file for primary-beam. Given this way, its folder is mounted in a container.
+        dtype: File
+        nom_de_guerre: primary-beam
+        path_policies:
+          access_parent: true
       size:
         info: 'Pixels on a side, or WIDTHxHEIGHT. Default: enough for the primary beam, up to 4096.'
         dtype: Union[int, str, List[int]]
@@ -54,6 +64,15 @@ cabs:
       max-uv:
         info: Longest projected baseline, such as 4km or 20klambda.
         dtype: str
+      pol:
+        info: Stokes parameters to image, such as I, IQUV, QU or V.
+        dtype: str
+        default: I
+        nom_de_guerre: stokes
+      cube:
+        info: Write the bands' images of each kind as one cube, such as PREFIX-cube-image.fits.
+        dtype: bool
+        default: false
       threads:
         info: 'Threads to use. Default: every core that the process may run on.'
         dtype: int

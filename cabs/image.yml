@@ -90,6 +90,16 @@ cabs:
         info: Scale the weights to the noise in the data. If false, they are taken as 1 / variance of a real part.
         dtype: bool
         default: true
+      primary-beam:
+        info: 'The primary beam: auto (by the telescope''s name), alma, askap, atca, meerkat, vla, gaussian, none,
+          or for one pointing a FITS image or cube of its power. Default: auto for a mosaic, else none.'
+        dtype: str
+      primary-beam-file:
+        info: A file for primary-beam. Given this way, its folder is mounted in a container.
+        dtype: File
+        nom_de_guerre: primary-beam
+        path_policies:
+          access_parent: true
       size:
         info: 'Pixels on a side, or WIDTHxHEIGHT. Default: enough for the primary beam, up to 4096.'
         dtype: Union[int, str, List[int]]
@@ -118,6 +128,15 @@ cabs:
       max-uv:
         info: Longest projected baseline, such as 4km or 20klambda.
         dtype: str
+      pol:
+        info: Stokes parameters to image, such as I, IQUV, QU or V.
+        dtype: str
+        default: I
+        nom_de_guerre: stokes
+      cube:
+        info: Write the bands' images of each kind as one cube, such as PREFIX-cube-image.fits.
+        dtype: bool
+        default: false
       threads:
         info: 'Threads to use. Default: every core that the process may run on.'
         dtype: int
@@ -145,6 +164,16 @@ cabs:
         default: auto
         policies:
           repeat: ','
+      line-free:
+        info: 'Bands without a line, from 0 and inclusive, such as 0~9,54~63. The continuum is fitted to these.
+          Default: those in which no line is found.'
+        dtype: Union[int, str, List[int]]
+        policies:
+          repeat: ','
+      subtract-continuum:
+        info: Leave the continuum out of the bands' models and images, which then show only lines.
+        dtype: bool
+        default: false
       fit-points:
         info: Fit bright compact sources as points or small Gaussians, which may lie between pixels or outside the
           image.
@@ -222,15 +251,6 @@ cabs:
         - auto
         - float32
         - bfloat16
-      primary-beam:
-        info: 'Correct for the primary beam: askap, meerkat, vla, or a FITS image or cube of its power.'
-        dtype: str
-      primary-beam-file:
-        info: A file for primary-beam. Given this way, its folder is mounted in a container.
-        dtype: File
-        nom_de_guerre: primary-beam
-        path_policies:
-          access_parent: true
       beam-cutoff:
         info: Blank pixels where the primary beam is below this.
         dtype: float

@@ -23,7 +23,8 @@ cabs:
         dtype: bool
         default: false
       primary-beam:
-        info: 'Correct for the primary beam: askap, meerkat, vla, or a FITS image or cube of its power.'
+        info: 'The primary beam: auto (by the telescope''s name), alma, askap, atca, meerkat, vla, gaussian, none,
+          or for one pointing a FITS image or cube of its power. Default: auto for a mosaic, else none.'
         dtype: str
       primary-beam-file:
         info: A file for primary-beam. Given this way, its folder is mounted in a container.

@@ -53,6 +53,16 @@ cabs:
         default: auto
         policies:
           repeat: ','
+      line-free:
+        info: 'Bands without a line, from 0 and inclusive, such as 0~9,54~63. The continuum is fitted to these.
+          Default: those in which no line is found.'
+        dtype: Union[int, str, List[int]]
+        policies:
+          repeat: ','
+      subtract-continuum:
+        info: Leave the continuum out of the bands' models and images, which then show only lines.
+        dtype: bool
+        default: false
       fit-points:
         info: Fit bright compact sources as points or small Gaussians, which may lie between pixels or outside the
           image.

@@ -34,11 +34,15 @@ class Observation:
     dish: float = 0.0  # metres
     stokes_convention: str = "mean"
     pointings: int = 1  # how many distinct ones the sets have; `pointing` is the first
+    rest_frequency: float = 0.0  # of the line; 0 if it is not known
+    feed_angle: float | None = 0.0  # of the X feeds on the sky, east of north; None if it is not known
+    position: tuple[float, float, float] | None = None  # of the array's centre: ITRF, in metres
 
     @staticmethod
     def from_dict(values: dict[str, Any]) -> "Observation":
         directions: dict[str, Any] = {name: Direction(**values[name]) for name in ("centre", "pointing")}
-        return Observation(**values | directions)
+        position = values.get("position")
+        return Observation(**values | directions | {"position": position and tuple(position)})
 
 
 @dataclass(frozen=True)
@@ -305,19 +309,24 @@ class GridStore(_Store):
     observation: Observation
     bands: list[Band]
     geometry: Geometry
+    stokes: str = "I"  # the parameters whose images are written. Stokes I is always held.
+    cube: bool = False  # whether the bands' images of each kind are written as one file
+    primary_beam: str | None = None  # of a mosaic: the model that its operator applies to each pointing
 
     @staticmethod
     def open(path: Path) -> "GridStore":
         fingerprint, found = _description(path, GRID, "grid")
         observation = Observation.from_dict(found["observation"])
         geometry = Geometry(found["width"], found["height"], found["cell"], observation.centre)
-        return GridStore(path, fingerprint, observation, [Band(**band) for band in found["bands"]], geometry)
+        bands = [Band(**band) for band in found["bands"]]
+        return GridStore(path, fingerprint, observation, bands, geometry, **found.get("products", {}))
 
     def description(self) -> dict[str, Any]:
         grid = {name: getattr(self.geometry, name) for name in ("width", "height", "cell")}
         return grid | {
             "observation": asdict(self.observation),
             "bands": [asdict(band) for band in self.bands],
+            "products": {name: getattr(self, name) for name in ("stokes", "cube", "primary_beam")},
         }
 
     @cached_property

@@ -11,13 +11,31 @@ from pfb_airi.options.parsers import between, non_negative, positive
 from pfb_airi.options.reading import Reading
 
 
+def _stokes(text: str) -> str:
+    """The parameters in their usual order, from IQUV, q,u or [I, V]."""
+    letters = set(text.upper()) - set(",[]()'\" ")
+    if not letters or not letters <= set("IQUV"):
+        raise ValueError("expected some of the letters I, Q, U and V")
+    return "".join(letter for letter in "IQUV" if letter in letters)
+
+
 @dataclass(frozen=True)
 class GridInput(Prefix):
     grid: Path = option("file", "Store that `grid` wrote.", REQUIRED)
 
 
 @dataclass(frozen=True)
-class Gridding:
+class BeamChoice:
+    primary_beam: str | None = option(
+        "str",
+        "The primary beam: auto (by the telescope's name), alma, askap, atca, meerkat, vla, gaussian, none, "
+        "or for one pointing a FITS image or cube of its power. Default: auto for a mosaic, else none.",
+        may_be_file=True,
+    )
+
+
+@dataclass(frozen=True)
+class Gridding(BeamChoice):
     size: tuple[int, int] | None = option(
         "str",
         "Pixels on a side, or WIDTHxHEIGHT. Default: enough for the primary beam, up to 4096.",
@@ -48,6 +66,12 @@ class Gridding:
     )
     max_uv: tuple[float, bool] | None = option(
         "str", "Longest projected baseline, such as 4km or 20klambda.", parse=parsers.baseline
+    )
+    stokes: str = option(
+        "str", "Stokes parameters to image, such as I, IQUV, QU or V.", "I", parse=_stokes, cab_name="pol"
+    )
+    cube: bool = option(
+        "bool", "Write the bands' images of each kind as one cube, such as PREFIX-cube-image.fits.", False
     )
 
 
@@ -84,6 +108,16 @@ class Solving(Distributed):
         "auto",
         parse=parsers.auto_or_boolean,
         cab_type="Union[bool, str]",
+    )
+    line_free: list[range] | None = option(
+        "str",
+        "Bands without a line, from 0 and inclusive, such as 0~9,54~63. The continuum is fitted to these. "
+        "Default: those in which no line is found.",
+        parse=parsers.indices,
+        cab_type=NUMBERS,
+    )
+    subtract_continuum: bool = option(
+        "bool", "Leave the continuum out of the bands' models and images, which then show only lines.", False
     )
     fit_points: bool = option(
         "bool",
@@ -173,12 +207,7 @@ class AiriOptions(Denoising, UsaraOptions):
 
 
 @dataclass(frozen=True)
-class PrimaryBeam:
-    primary_beam: str | None = option(
-        "str",
-        "Correct for the primary beam: askap, meerkat, vla, or a FITS image or cube of its power.",
-        may_be_file=True,
-    )
+class PrimaryBeam(BeamChoice):
     beam_cutoff: float = option(
         "float", "Blank pixels where the primary beam is below this.", 0.1, parse=between(1e-4, 1)
     )
