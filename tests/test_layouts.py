@@ -8,7 +8,7 @@ import pytest
 import xarray
 from astropy.coordinates import SkyCoord
 from casacore import tables
-from conftest import ARCSEC, GRID, PROGRAM, Sky, add_row, cosines, header, observe, peak
+from conftest import ARCSEC, GRID, PROGRAM, Sky, cosines, header, observe, peak
 from test_reading import edit, joined, same, seen_from
 
 import pfb_airi
@@ -76,8 +76,10 @@ def test_one_target_under_several_ids(imager, clean_dirty):
         table.putcol("NAME", ["M 87", "3C286", "M 87"])
     for ms, field in ((alone, None), (alone, "all"), (alone, "0~2"), (mixed, "M 87"), (mixed, [0, 2])):
         same(imager.dirty(ms, {"field": field}), clean_dirty)
-    for field in (None, "all", "0~2", "M 87,3C286"):
-        with pytest.raises(InputError, match="not one target"):
+    with pytest.raises(InputError, match="not one target"):
+        imager.dirty(mixed)
+    for field in ("all", "0~2", "M 87,3C286"):
+        with pytest.raises(InputError, match="too far apart"):
             imager.dirty(mixed, {"field": field})
     with pytest.raises(InputError, match="no data for field 0,5"):
         imager.dirty(mixed, {"field": "0,5"})
@@ -96,8 +98,9 @@ def test_the_pointings_of_a_mosaic_are_not_one_target(imager):
     (window := observe())["FIELD_ID"][400:] = 1
     with edit(ms := imager.ms(window, sky=Sky([CENTRE, (5.3, -0.895)])), "FIELD") as table:
         table.putcol("NAME", ["mosaic", "mosaic"])
-    with pytest.raises(InputError, match="not one target"):
-        imager.dirty(ms, {"field": "mosaic"})
+    with pytest.raises(InputError, match="not one target.*--field all for a mosaic"):
+        imager.dirty(ms)
+    assert observation(imager, ms, field="mosaic").pointings == 2
 
 
 def test_selections_and_concatenations(imager, clean_ms, clean_dirty):
@@ -168,13 +171,6 @@ def test_directions_too_far_apart_are_refused(imager, clean_ms):
         with pytest.raises(InputError, match="2.86 deg .* too far apart to be one field"):
             imager.dirty(data, reading)
     assert observation(imager, clean_ms, centre="5.3rad,-0.88rad").centre.dec == pytest.approx(-0.88)
-
-
-def test_askap_sets_hold_one_beam(imager):
-    (window := observe())["FEED1"] = (np.arange(1056) == 5).astype(np.int32)
-    add_row(ms := imager.ms(window, sky=Sky(telescope="ASKAP")), "FEED", BEAM_OFFSET=np.ones((2, 2)))
-    with pytest.raises(InputError, match="ASKAP beams"):
-        imager.dirty(ms)
 
 
 def test_init_says_when_it_waits_for_a_lock(imager):

@@ -274,6 +274,9 @@ def test_other_centres_and_frames_put_a_source_at_its_position(imager, label, fr
         for centre, name in ((first, "J2000"), (second, label))
     ]
     assert position(imager.grid(sets[1], size=128)).separation(source).arcsec < 6
+    # Both sets saw the source at its full flux, so their dishes must have pointed the same way.
+    with edit(sets[1], "FIELD") as table:
+        table.putcell("REFERENCE_DIR", 0, np.array([[first.ra.rad, first.dec.rad]]))
     assert position(prefix := imager.grid(sets)).separation(source).arcsec < 0.5
     assert read(prefix, "dirty").max() == pytest.approx(1, abs=0.01)
     prefix = imager.grid(sets[1], {"centre": source.to_string("hmsdms", precision=5)})

@@ -1,16 +1,23 @@
 """Whether several Measurement Sets can make one image, and what then holds for them together."""
 
 import logging
+import math
 from dataclasses import replace
 
-from pfb_airi.core import LIGHT_SPEED, Direction
+import numpy as np
+
+from pfb_airi.core import LIGHT_SPEED, Array, Direction
 from pfb_airi.errors import InputError
-from pfb_airi.io.ms_fields import coincide, require_one_field
+from pfb_airi.io import ms_fields
+from pfb_airi.io.ms_askap import is_askap
 from pfb_airi.io.ms_layout import Layout
+from pfb_airi.io.ms_subtables import one_rest_frequency
 from pfb_airi.io.stores import Observation, SourceSet
-from pfb_airi.operators.rephase import in_frame
+from pfb_airi.operators.rephase import direction_of, in_frame
 
 log = logging.getLogger(__name__)
+_SAME_CENTRE = 1e-11  # radians: rounding error in the mean of several directions
+_NAMED = 5  # the most fields that a message lists
 
 
 def _convention(layout: Layout, wanted: str | None) -> str:
@@ -22,7 +29,7 @@ def _convention(layout: Layout, wanted: str | None) -> str:
         log.warning("%s, as --stokes-convention asks, though the set records %s", said, recorded)
     elif used == "sum":
         log.info("%s", said)
-    elif layout.observation.telescope.upper() == "ASKAP":
+    elif is_askap(layout.observation.telescope):
         log.info("%s; data as ASKAPsoft left them need --stokes-convention sum", said)
     return used
 
@@ -41,43 +48,110 @@ def _require_one_spectral_frame(layouts: list[Layout]) -> None:
         )
 
 
-def _count_pointings(layouts: list[Layout]) -> int:
-    pointings: list[Direction] = []
-    for layout in layouts:
+def _vectors(layouts: list[Layout], name: str) -> Array:
+    """Each layout's `pointing` or `centre` as a unit vector, [layout, 3], in the first one's frame."""
+    frame = layouts[0].observation.centre.frame
+    return np.array([in_frame(getattr(layout.observation, name), frame).axes()[2] for layout in layouts])
+
+
+def _angles(vectors: Array, towards: Array) -> Array:
+    return np.arctan2(np.linalg.norm(np.cross(vectors, towards), axis=-1), vectors @ towards)
+
+
+def _label(layout: Layout) -> str:
+    beam = f"beam {layout.beam.number} of " if layout.beam else ""
+    return f"{beam}field {layout.fields[0]} ({layout.observation.target}) of {layout.path}"
+
+
+def _require_connected(layouts: list[Layout]) -> None:
+    """Refuse the fields that no chain of neighbouring pointings ties to the largest group."""
+    places = np.stack([_vectors(layouts, "pointing"), _vectors(layouts, "centre")])
+    reach = np.array([ms_fields.field_reach(own.observation.dish, own.longest_wavelength) for own in layouts])
+    # Sets that were shifted to one phase centre are neighbours too, since that was done to join them.
+    apart = np.array(
+        [np.min([_angles(places, place) for place in own], axis=(0, 1)) for own in places.swapaxes(0, 1)]
+    )
+    groups = np.arange(len(layouts))
+    for neighbours in apart < np.maximum.outer(reach, reach):
+        groups[np.isin(groups, groups[neighbours])] = groups[neighbours].min()
+    inside = groups == np.argmax(np.bincount(groups))
+    if not (strays := np.flatnonzero(~inside)).size:
+        return
+    listing = "; ".join(
+        f"{_label(layouts[index])} is {math.degrees(apart[index, inside].min()):.3g} deg from the other data"
+        for index in strays[:_NAMED]
+    )
+    more = f"; so are {len(strays) - _NAMED} more" if len(strays) > _NAMED else ""
+    raise InputError(
+        f"{listing}{more}: over {math.degrees(reach.max()):.3g} degrees is too far apart to be one field or "
+        "mosaic, so choose with --field and --ms"
+    )
+
+
+def _distinct_pointings(layouts: list[Layout]) -> Array:
+    """Unit vectors, [pointing, 3]."""
+    distinct = np.zeros((0, 3))
+    for layout, vector in zip(layouts, _vectors(layouts, "pointing"), strict=True):
         own = layout.observation
         shortest = LIGHT_SPEED / max(window.frequency[-1] for window in layout.windows)
-        if not any(coincide(own.pointing, other, own.dish, shortest) for other in pointings):
-            pointings.append(own.pointing)
-        if not coincide(own.pointing, own.centre, own.dish, shortest):
+        if not (_angles(distinct, vector) < ms_fields.pointing_tolerance(own.dish, shortest)).any():
+            distinct = np.vstack([distinct, vector])
+        if layout.is_alone and not ms_fields.coincide(own.pointing, own.centre, own.dish, shortest):
             log.info("%s: the phase centre was shifted from the pointing, %s", layout.path.name, own.pointing)
-    if len(pointings) > 1:
-        log.warning("joining %d pointings without their primary beams; this is not a mosaic", len(pointings))
-    return len(pointings)
+    return distinct
+
+
+def _image_centre(layouts: list[Layout], pointings: Array, wanted: Direction | None) -> Direction:
+    first = layouts[0].observation.centre
+    if wanted:
+        nearest = min(layouts, key=lambda layout: ms_fields.distance(layout.observation, wanted))
+        ms_fields.require_one_field(nearest.observation, wanted, nearest.longest_wavelength, "--centre")
+    elif len(pointings) == 1:
+        return first
+    centres = _vectors(layouts, "centre")
+    middle = in_frame(wanted, first.frame).axes()[2] if wanted else pointings.mean(axis=0)
+    angles = _angles(centres, middle)
+    if angles.max() >= math.pi / 2:
+        raise InputError(
+            f"{_label(layouts[np.argmax(angles)])} is 90 degrees or more from the image's centre, which one "
+            "image cannot hold"
+        )
+    if angles.min() < _SAME_CENTRE and not wanted:
+        return in_frame(layouts[np.argmin(angles)].observation.centre, first.frame)
+    return wanted or direction_of(middle, first.frame)
 
 
 def join(
-    layouts: list[Layout], centre: Direction | None, convention: str | None
+    layouts: list[Layout], centre: Direction | None, convention: str | None, rest_frequency: float | None
 ) -> tuple[Observation, list[SourceSet]]:
-    """The observation that the images will describe, and each set's own. None takes the default."""
+    """The observation that the images will describe, and each layout's own. None takes the default."""
     _require_one_spectral_frame(layouts)
-    what, centre = "--centre" if centre else str(layouts[0].path), centre or layouts[0].observation.centre
+    _require_connected(layouts)
+    pointings = _distinct_pointings(layouts)
+    centre = _image_centre(layouts, pointings, centre)
+    if len(pointings) > 1:
+        log.info("a mosaic of %d pointings, imaged around %s", len(pointings), centre)
+    one_of_each = {layout.path: layout for layout in layouts}
+    conventions = {path: _convention(layout, convention) for path, layout in one_of_each.items()}
+    rest = rest_frequency or one_rest_frequency([layout.observation.rest_frequency for layout in layouts])
     sets = []
     for layout in layouts:
-        require_one_field(layout.observation, centre, layout.longest_wavelength, what)
         own = replace(
             layout.observation,
             centre=in_frame(layout.observation.centre, centre.frame),
             pointing=in_frame(layout.observation.pointing, centre.frame),
-            stokes_convention=_convention(layout, convention),
+            stokes_convention=conventions[layout.path],
+            rest_frequency=rest,
         )
         sets.append(SourceSet(layout.path.name, own, layout.antennas))
-    # Sets can differ only if the sums are on record, so the mean is then the convention of the others.
-    all_sums = all(source.observation.stokes_convention == "sum" for source in sets)
+    angles = [source.observation.feed_angle for source in sets]
     observation = replace(
         sets[0].observation,
         centre=centre,
-        pointings=_count_pointings(layouts),
+        pointings=len(pointings),
         start=min(source.observation.start for source in sets),
-        stokes_convention="sum" if all_sums else "mean",
+        # Sets can differ only if the sums are on record, so the mean is then the convention of the others.
+        stokes_convention="sum" if set(conventions.values()) == {"sum"} else "mean",
+        feed_angle=None if None in angles else angles[0],
     )
     return observation, sets

@@ -1,6 +1,5 @@
 """Where the fields of a Measurement Set are phased to, and where the dishes pointed."""
 
-import logging
 import math
 import re
 from dataclasses import dataclass, replace
@@ -9,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from pfb_airi.core import ARCSEC, Array, Direction
+from pfb_airi.core import ARCSEC, Direction
 from pfb_airi.errors import InputError
 from pfb_airi.io.ms_tables import open_table
 from pfb_airi.io.stores import Observation
 
-log = logging.getLogger(__name__)
 _FRAMES = {"J2000": "fk5", "ICRS": "icrs", "B1950": "fk4", "B1950_VLA": "fk4"}
 _FRAME_CODES = {0: "J2000", 4: "B1950", 5: "B1950_VLA", 21: "ICRS"}  # casacore's, if a table lists none
 # Both are in units of wavelength over dish diameter, which is about the primary beam's width.
@@ -41,9 +39,23 @@ def separation(first: Direction, second: Direction) -> float:
     return math.atan2(math.hypot(east, north), towards)
 
 
+def pointing_tolerance(dish: float, wavelength: float) -> float:
+    """The angle by which a primary beam can move and still be the same."""
+    return SAME_POINTING * min(wavelength / dish, 1) if dish > 0 else ARCSEC
+
+
 def coincide(first: Direction, second: Direction, dish: float, wavelength: float) -> bool:
-    """Whether a primary beam would be the same if it were centred on either direction."""
-    return separation(first, second) < (SAME_POINTING * min(wavelength / dish, 1) if dish > 0 else ARCSEC)
+    return separation(first, second) < pointing_tolerance(dish, wavelength)
+
+
+def field_reach(dish: float, wavelength: float, radius: float = 0.0) -> float:
+    """How far from its pointing a set can be imaged, if the image extends `radius` from its own centre."""
+    return min(ONE_FIELD * wavelength / dish + radius, math.pi / 2) if dish > 0 else math.pi / 2
+
+
+def distance(observation: Observation, direction: Direction) -> float:
+    """The angle to a set's pointing or to its phase centre, whichever is nearer."""
+    return min(separation(own, direction) for own in (observation.pointing, observation.centre))
 
 
 def require_one_field(
@@ -54,10 +66,8 @@ def require_one_field(
     `what` names the direction in the message, as in "the model". If it is the centre of an image,
     `radius` is how far that image reaches, in radians. Give the set's longest wavelength.
     """
-    beam = wavelength_metres / observation.dish if observation.dish > 0 else math.inf
-    limit = min(ONE_FIELD * beam + radius, math.pi / 2)
-    distance = min(separation(own, direction) for own in (observation.pointing, observation.centre))
-    if distance >= limit or separation(observation.centre, direction) >= math.pi / 2:
+    limit = field_reach(observation.dish, wavelength_metres, radius)
+    if distance(observation, direction) >= limit or separation(observation.centre, direction) >= math.pi / 2:
         raise InputError(
             f"{what} is at {direction}, {math.degrees(separation(observation.centre, direction)):.3g} deg "
             f"from the data of {observation.target or 'the field'} at {observation.centre}: over "
@@ -140,7 +150,7 @@ class NothingSelected(InputError):
 def choose_fields(
     path: Path, present: list[int], wanted: str | None, dish: float, wavelength: float
 ) -> list[Field]:
-    """The fields to read, out of those with rows. They must all be one target."""
+    """The fields to read, out of those with rows. Unless some are `wanted`, they must be one target."""
     with open_table(path, "FIELD") as table:
         if not all(0 <= field < table.nrows() for field in present):
             raise InputError(f"{path} has rows of a field that its FIELD table lacks")
@@ -149,48 +159,22 @@ def choose_fields(
         chosen = present if wanted is None else _matching(names, wanted)
         if not chosen:
             raise NothingSelected(f"{path} has no data for field {wanted}; its fields are {listing}")
-        several = f"{path} has several fields that are not one target, so choose with --field: {listing}"
+        several = (
+            f"{path} has several fields that are not one target, so choose with --field, or give --field all "
+            f"for a mosaic: {listing}"
+        )
         fields = []
         for field in chosen:
             try:
                 centre = _phase_centre(path, table, field)
             except InputError as error:
-                if len({names[other] for other in chosen}) > 1:
+                if wanted is None and len(set(names.values())) > 1:
                     raise InputError(f"{several}; {error}") from error
                 raise
             fields.append(Field(field, names[field], centre, _pointing(table, field, centre)))
     first = fields[0]
-    for other in fields[1:]:
+    for other in fields[1:] if wanted is None else []:
         shifted = other.name == first.name and coincide(other.pointing, first.pointing, dish, wavelength)
         if not (shifted or coincide(other.centre, first.centre, dish, wavelength)):
             raise InputError(several)
     return fields
-
-
-def shift(direction: Direction, east: float, north: float) -> Direction:
-    """Move north along the meridian, then east along a great circle, as casacore's true-angle shift does."""
-    offset = np.array([math.sin(east), math.cos(east) * math.sin(north), math.cos(east) * math.cos(north)])
-    x, y, z = offset @ direction.axes()
-    return Direction(math.atan2(y, x) % math.tau, math.atan2(z, math.hypot(x, y)), direction.frame)
-
-
-def askap_beam(path: Path, field: Field, beams: Array, antenna: int, time: float) -> Field:
-    """The archive's FIELD is the footprint's centre; the data are phased to the beam's."""
-    with open_table(path, "FEED") as table:
-        if not table.nrows():
-            return field
-        if len(beams) > 1:
-            raise InputError(
-                f"{path} holds ASKAP beams {beams.tolist()}: split it into one set for each beam"
-            )
-        rows = np.flatnonzero(table.getcol("FEED_ID") == beams[0])
-        if not rows.size:
-            raise InputError(f"{path} has no FEED row for its beam, {beams[0]}, so its position is unknown")
-        late = np.abs(table.getcol("TIME")[rows] - time) - table.getcol("INTERVAL")[rows] / 2
-        best = np.lexsort((table.getcol("ANTENNA_ID")[rows] != antenna, late.clip(0)))[0]
-        west, north = table.getcell("BEAM_OFFSET", rows[best])[0]
-    if not (west or north):
-        return field
-    centre, pointing = (shift(direction, -west, north) for direction in (field.centre, field.pointing))
-    log.info("%s: ASKAP beam %d is offset from FIELD; its centre is %s", path.name, beams[0], centre)
-    return replace(field, centre=centre, pointing=pointing)

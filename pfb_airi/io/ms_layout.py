@@ -1,6 +1,8 @@
 """What a Measurement Set holds, and which part of it is selected. Reads no visibilities."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -8,7 +10,7 @@ import numpy as np
 
 from pfb_airi.core import LIGHT_SPEED, Array, Direction
 from pfb_airi.errors import InputError
-from pfb_airi.io import ms_fields
+from pfb_airi.io import ms_askap, ms_columns, ms_fields, ms_subtables
 from pfb_airi.io.ms_columns import data_column as data_column
 from pfb_airi.io.ms_fields import Field, NothingSelected
 from pfb_airi.io.ms_fields import require_one_field as require_one_field
@@ -30,6 +32,8 @@ LONGEST_BASELINE = 1e10  # metres: beyond any orbit in use
 
 
 class Selection(Protocol):
+    @property
+    def column(self) -> str | None: ...
     @property
     def field(self) -> str | None: ...
     @property
@@ -65,7 +69,7 @@ class Window:
 class Layout:
     """The selected rows of one set that share a phase centre and a pointing.
 
-    A set has several layouts if its chosen fields are one target at slightly different positions.
+    A set has one for each pointing of a mosaic, each ASKAP beam, and each phase centre of one target.
     """
 
     path: Path
@@ -73,9 +77,12 @@ class Layout:
     windows: list[Window]
     observation: Observation  # its Stokes convention is the recorded one, or else the mean
     nominal_centre: Direction  # as FIELD gives it, before any beam offset
-    row_filter: str  # the choice of fields and scans, as a TaQL condition
+    row_filter: str  # the choice of fields and scans in the whole set, as a TaQL condition
     recorded_convention: str | None  # "mean" or "sum", if the set says how it was calibrated
     antennas: tuple[str, ...]  # their names, by number
+    times: Array  # the distinct ones, in MJD seconds
+    beam: ms_askap.Beam | None
+    is_alone: bool  # whether it holds all the selected rows of its set
 
     @property
     def longest_wavelength(self) -> float:
@@ -92,7 +99,8 @@ def _present(ids: Array) -> list[int]:
     return np.flatnonzero(np.bincount(ids)).tolist()
 
 
-def _window(path: Path, description_id: int, rows: Array, selection: Selection) -> Window | None:
+def _window(path: Path, description_id: int, selection: Selection) -> Window | None:
+    """A window without rows as yet; None if none of its channels is selected."""
     with open_table(path, "DATA_DESCRIPTION") as table:
         spw, polarisation = (
             table.getcell(name, description_id) for name in ("SPECTRAL_WINDOW_ID", "POLARIZATION_ID")
@@ -116,7 +124,7 @@ def _window(path: Path, description_id: int, rows: Array, selection: Selection) 
     return Window(
         description_id=description_id,
         spw=spw,
-        rows=rows,
+        rows=np.zeros(0, int),
         shape=(len(frequency), len(names)),
         channels=channels,
         frequency=frequency[channels],
@@ -139,64 +147,105 @@ def _recorded_convention(path: Path, table: Any, windows: list[Window]) -> str |
     return "mean" if formed else _CONVENTIONS[recorded]
 
 
-def _layout(
-    path: Path, table: Any, fields: list[Field], wanted: Array, descriptions: Array, selection: Selection
-) -> Layout | None:
-    """The layout of the `wanted` rows, which belong to these fields; None if no channel is selected."""
-    found = (
-        _window(path, index, np.flatnonzero(wanted & (descriptions == index)), selection)
-        for index in _present(descriptions[wanted])
-    )
-    if not (windows := [window for window in found if window]):
-        return None
-    field, times = fields[0], table.getcol("TIME")[wanted]
-    with open_table(path, "OBSERVATION") as subtable:
-        telescope = subtable.getcell("TELESCOPE_NAME", 0).strip() if subtable.nrows() else ""
-    if telescope.upper() == "ASKAP":
-        beams, antenna = (
-            np.unique(table.getcol("FEED1")[wanted]),
-            table.getcell("ANTENNA1", windows[0].rows[0]),
-        )
-        field = ms_fields.askap_beam(path, field, beams, antenna, float(np.median(times)))
-    convention, (antennas, dish) = _recorded_convention(path, table, windows), _antennas(path)
-    highest = max(int(table.getcol(name)[wanted].max()) for name in ("ANTENNA1", "ANTENNA2"))
-    antennas += tuple(map(str, range(len(antennas), highest + 1)))  # those that the ANTENNA table lacks
-    observation = Observation(
-        centre=field.centre,
-        pointing=field.pointing,
-        telescope=telescope,
-        target=field.name,
-        start=float(times.min()),
-        spectral_frame=windows[0].spectral_frame,
-        dish=dish,
-        stokes_convention=convention or "mean",
-    )
-    ids = tuple(field.id for field in fields)
-    scans = " OR ".join(
-        f"(SCAN_NUMBER >= {span.start} AND SCAN_NUMBER < {span.stop})" for span in selection.scans or []
-    )
-    row_filter = f"FIELD_ID IN {list(ids)}" + (scans and f" AND ({scans})")
-    return Layout(path, ids, windows, observation, fields[0].centre, row_filter, convention, antennas)
-
-
-def _antennas(path: Path) -> tuple[tuple[str, ...], float]:
-    """The antennas' names, and their median diameter in metres."""
-    with open_table(path, "ANTENNA") as table:
-        if not table.nrows():
-            return (), 0.0
-        return tuple(table.getcol("NAME")), float(np.nan_to_num(np.median(table.getcol("DISH_DIAMETER"))))
-
-
-def _shortest_wavelength(path: Path) -> float:
-    with open_table(path, "SPECTRAL_WINDOW") as table:
-        rows = [row for row in range(table.nrows()) if table.iscelldefined("CHAN_FREQ", row)]
-        return LIGHT_SPEED / max([1.0, *(float(table.getcell("CHAN_FREQ", row).max()) for row in rows)])
-
-
 def _alike(first: Field, second: Field) -> bool:
     """Whether two fields differ by no more than rounding, so that their rows can be read together."""
     pairs = (first.centre, second.centre), (first.pointing, second.pointing)
-    return all(one.frame == other.frame and ms_fields.separation(one, other) < 1e-14 for one, other in pairs)
+    # The declinations are compared first because that is quick, and a mosaic has many pairs of fields.
+    return abs(first.centre.dec - second.centre.dec) < 1e-13 and all(
+        one.frame == other.frame and ms_fields.separation(one, other) < 1e-14 for one, other in pairs
+    )
+
+
+def _grouped(fields: list[Field]) -> list[list[Field]]:
+    groups: list[list[Field]] = []
+    for field in fields:
+        if group := next((group for group in groups if _alike(field, group[0])), None):
+            group.append(field)
+        else:
+            groups.append([field])
+    return groups
+
+
+def _split(rows: Array, values: Array) -> Iterator[tuple[int, Array]]:
+    """Each value that these rows have in a column, with its rows in their stored order."""
+    own = values[rows]
+    order = np.argsort(own, kind="stable")
+    for part in np.split(order, np.flatnonzero(np.diff(own[order])) + 1) if rows.size else []:
+        yield int(own[part[0]]), rows[part]
+
+
+def _row_filter(fields: list[Field], selection: Selection) -> str:
+    scans = " OR ".join(
+        f"(SCAN_NUMBER >= {span.start} AND SCAN_NUMBER < {span.stop})" for span in selection.scans or []
+    )
+    return f"FIELD_ID IN {[field.id for field in fields]}" + (scans and f" AND ({scans})")
+
+
+def _layouts(
+    path: Path, table: Any, ids: Array, descriptions: Array, rows: Array, selection: Selection
+) -> list[Layout]:
+    """Share out the `rows` of the chosen scans. Each column is read once, however many fields there are."""
+    telescope = ms_subtables.telescope(path)
+    fields = ms_fields.choose_fields(
+        path, _present(ids[rows]), selection.field, telescope.dish, ms_subtables.shortest_wavelength(path)
+    )
+    groups, group_of = _grouped(fields), np.full(ids.max() + 1, -1)
+    for index, group in enumerate(groups):
+        group_of[[field.id for field in group]] = index
+    rows = rows[group_of[ids[rows]] >= 0]
+    windows = {index: w for index in _present(descriptions[rows]) if (w := _window(path, index, selection))}
+    if not windows:
+        return []
+    time, first, second = map(table.getcol, ("TIME", "ANTENNA1", "ANTENNA2"))
+    has_beams = ms_askap.has_beams(path, telescope.name)
+    feeds = table.getcol("FEED1") if has_beams else np.zeros(len(ids), np.int8)
+    shares = [
+        (groups[index], feed, own)
+        for index, of_group in _split(rows, group_of[ids.clip(0)])
+        for feed, own in _split(of_group, feeds)
+    ]
+    convention = _recorded_convention(path, table, list(windows.values()))
+    rest = ms_subtables.rest_frequency(
+        path, [field.id for field in fields], {w.spw for w in windows.values()}
+    )
+    highest = max(int(first[rows].max()), int(second[rows].max()))
+    unlisted = tuple(map(str, range(len(telescope.antennas), highest + 1)))  # the ANTENNA table lacks them
+    layouts, row_filter = [], _row_filter(fields, selection)
+    for group, feed, own in shares:
+        filled = [replace(windows[i], rows=part) for i, part in _split(own, descriptions) if i in windows]
+        if not filled:
+            continue
+        beam = ms_askap.beam(path, group[0], feed, first[filled[0].rows[0]], time[own]) if has_beams else None
+        field, times = beam.field if beam else group[0], np.unique(time[own])
+        observation = Observation(
+            centre=field.centre,
+            pointing=field.pointing,
+            telescope=telescope.name,
+            target=field.name,
+            start=float(times[0]),
+            spectral_frame=filled[0].spectral_frame,
+            dish=telescope.dish,
+            stokes_convention=convention or "mean",
+            rest_frequency=rest,
+            feed_angle=None if ms_askap.is_askap(telescope.name) else 0.0,
+            position=telescope.position,
+        )
+        layouts.append(
+            Layout(
+                path=path,
+                fields=tuple(field.id for field in group),
+                windows=filled,
+                observation=observation,
+                nominal_centre=group[0].centre,
+                row_filter=row_filter,
+                recorded_convention=convention,
+                antennas=telescope.antennas + unlisted,
+                times=times,
+                beam=beam,
+                is_alone=len(shares) == 1,
+            )
+        )
+    return layouts
 
 
 def _inspect(path: Path, selection: Selection) -> list[Layout]:
@@ -213,16 +262,24 @@ def _inspect(path: Path, selection: Selection) -> list[Layout]:
             raise NothingSelected(
                 f"the selection is empty: {path} has scans {np.unique(table.getcol('SCAN_NUMBER')).tolist()}"
             )
-        fields = ms_fields.choose_fields(
-            path, _present(ids[wanted]), selection.field, _antennas(path)[1], _shortest_wavelength(path)
-        )
-        layouts = []
-        while fields:
-            group = [field for field in fields if _alike(field, fields[0])]
-            fields = [field for field in fields if field not in group]
-            rows = wanted & np.isin(ids, [field.id for field in group])
-            layouts.append(_layout(path, table, group, rows, descriptions, selection))
-    return [layout for layout in layouts if layout]
+        return _layouts(path, table, ids, descriptions, np.flatnonzero(wanted), selection)
+
+
+def _with_feed_angles(layouts: list[Layout], wanted: str | None) -> list[Layout]:
+    """Give each ASKAP beam the angle that holds for the data column that will be read."""
+    if not any(layout.beam for layout in layouts):
+        return layouts
+    columns = ["DATA"] * len(layouts)
+    with suppress(InputError):  # `degrid` can fill a set that has no data, and `init` reports that itself
+        columns = ms_columns.data_columns(layouts, wanted)
+    found = []
+    for layout, column in zip(layouts, columns, strict=True):
+        if layout.beam:
+            window = layout.windows[0]
+            angle = ms_askap.feed_angle(layout.path, layout.beam, column, window.rows, window.correlations)
+            layout = replace(layout, observation=replace(layout.observation, feed_angle=angle))
+        found.append(layout)
+    return found
 
 
 def inspect_all(paths: list[Path], selection: Selection) -> list[Layout]:
@@ -245,4 +302,4 @@ def inspect_all(paths: list[Path], selection: Selection) -> list[Layout]:
         raise InputError(
             "the selection is empty: no channel is in the chosen windows, channels and frequencies"
         )
-    return layouts
+    return _with_feed_angles(layouts, selection.column)

@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
+from typing import Any
 
 import dask
 import numpy as np
@@ -130,6 +132,8 @@ class WindowReader:
     column: str
     weights: WeightColumn | None
     keep: str  # the correlations to give beside Stokes I: "all", "parallel" or "none"
+    # The results of queries, which the readers of a set's pointings share so that it is searched only once.
+    queries: dict[tuple[Path, int], dict[tuple[int, ...], Any]]
     dropped: Counter[str] = field(default_factory=Counter)  # the unused samples so far, by reason
 
     @property
@@ -137,10 +141,7 @@ class WindowReader:
         return self.weights.name if self.weights else "equal weights"
 
     def __str__(self) -> str:
-        return (
-            f"field {','.join(map(str, self.layout.fields))}, {len(self.window.rows)} rows, "
-            f"{len(self.window.channels)} channels, {self.column} with {self._weight_name}"
-        )
+        return f"{len(self.window.channels)} channels, {self.column} with {self._weight_name}"
 
     @property
     def _indices(self) -> list[int]:
@@ -159,40 +160,52 @@ class WindowReader:
             bool(self.weights and self.weights.shape[0] > 1 and len(self.window.channels) > 1),
         )
 
+    def _datasets(self, names: list[str]) -> list[Any]:
+        """The window's rows, as dask-ms gives them: together, or field by field if the set has others."""
+        layout, window, weights = self.layout, self.window, self.weights
+        groups: list[str] = []
+        keys: list[tuple[int, ...]] = [()]
+        if not layout.is_alone:
+            beam = (layout.beam.number,) if layout.beam else ()
+            groups, keys = ["FIELD_ID", *["FEED1"] * len(beam)], [(field, *beam) for field in layout.fields]
+        if (query := (layout.path, window.description_id)) not in self.queries:
+            # Weights may be shorter than the data along an axis, so their axes must not share its names.
+            own_axes = {weights.name: {"dims": ("weight-1", "weight-2")[: weights.axes]}} if weights else {}
+            datasets = xds_from_table(
+                str(layout.path),
+                columns=names,
+                # Grouping gives dask-ms a row of this window to take the cells' shape from.
+                group_cols=["DATA_DESC_ID", *groups],
+                index_cols=[],
+                taql_where=f"DATA_DESC_ID == {window.description_id} AND {layout.row_filter}",
+                table_schema=["MS", own_axes],
+                chunks={"row": max(1, min(2**18, CHUNK_VALUES // (window.shape[0] * window.shape[1])))},
+            )
+            self.queries[query] = {tuple(int(one.attrs[name]) for name in groups): one for one in datasets}
+        return [self.queries[query].pop(key) for key in keys if key in self.queries[query]]
+
+    def _check(self, dataset: Any, names: list[str]) -> None:
+        path, window = self.layout.path, self.window
+        if missing := set(names) - set(dataset.data_vars):
+            raise InputError(f"{path} has no values in {', '.join(sorted(missing))} for window {window.spw}")
+        for name in (self.column, "FLAG"):
+            if dataset[name].shape[1:] != window.shape:
+                raise InputError(f"{name} of {path} does not have the shape of window {window.spw}")
+
     def _columns(self) -> Iterator[dict[str, Array]]:
         layout, window, weights = self.layout, self.window, self.weights
         arrays = ["FLAG", self.column, *([weights.name] if weights else [])]
         names = ["UVW", "ANTENNA1", "ANTENNA2", "TIME", "FLAG_ROW", *arrays]
-        step = max(1, min(2**18, CHUNK_VALUES // (window.shape[0] * window.shape[1])))
-        # Weights may be shorter than the data along an axis, so their axes must not share the data's names.
-        own_axes = {weights.name: {"dims": ("weight-1", "weight-2")[: weights.axes]}} if weights else {}
         wait_for_writers(layout.path)
         try:
-            # Grouping gives dask-ms a row of this window to take the cells' shape from.
-            (dataset,) = xds_from_table(
-                str(layout.path),
-                columns=names,
-                group_cols=["DATA_DESC_ID"],
-                index_cols=[],
-                taql_where=f"DATA_DESC_ID == {window.description_id} AND {layout.row_filter}",
-                table_schema=["MS", own_axes],
-                chunks={"row": step},
-            )
-            if missing := set(names) - set(dataset.data_vars):
-                raise InputError(
-                    f"{layout.path} has no values in {', '.join(sorted(missing))} for window {window.spw}"
-                )
-            for name in (self.column, "FLAG"):
-                if dataset[name].shape[1:] != window.shape:
-                    raise InputError(
-                        f"{name} of {layout.path} does not have the shape of window {window.spw}"
+            for dataset in self._datasets(names):
+                self._check(dataset, names)
+                for index in range(dataset["UVW"].data.numblocks[0]):
+                    wait_for_writers(layout.path)  # dask-ms would wait too, but without a word
+                    (columns,) = dask.compute(
+                        {name: dataset[name].data.blocks[index] for name in names}, scheduler="synchronous"
                     )
-            for index in range(dataset["UVW"].data.numblocks[0]):
-                wait_for_writers(layout.path)  # dask-ms would wait too, but without a word
-                (columns,) = dask.compute(
-                    {name: dataset[name].data.blocks[index] for name in names}, scheduler="synchronous"
-                )
-                yield columns
+                    yield columns
         except RuntimeError as error:
             raise InputError(
                 f"cannot read window {window.spw} of {layout.path}; is one of {', '.join(arrays)} only "
@@ -200,7 +213,7 @@ class WindowReader:
             ) from error
 
     def chunks(self) -> Iterator[Chunk]:
-        """The selected rows, a chunk at a time, in the order in which they are stored."""
+        """The selected rows, a chunk at a time. Those of each field are in their stored order."""
         for columns in self._columns():
             chunk = _chunk(columns, self.window, self.column, self.weights, self.dropped)
             if self.keep != "all":

@@ -12,21 +12,28 @@ from pfb_airi.errors import InputError
 THIN = 0.2
 
 
-def band_edges(frequency: Array, width: Array, bands: int) -> Array:
-    """The boundaries, in hertz, between bands with equal numbers of distinct channels, as in WSClean."""
+def band_edges(frequency: Array, width: Array, bands: int | None) -> Array:
+    """The boundaries, in hertz, between bands with equal numbers of distinct channels, as in WSClean.
+
+    None makes a band of each distinct channel.
+    """
     ordered = np.sort(frequency)
     distinct = np.diff(ordered) > max(1.0, 1e-3 * width.min())  # closer than this is one channel, with jitter
     gaps = ((ordered[1:] + ordered[:-1]) / 2)[distinct]
+    if bands is None:
+        return gaps
     if bands > len(gaps) + 1:
         raise InputError(f"cannot make {bands} bands of {len(gaps) + 1} channels")
     return gaps[np.arange(1, bands) * (len(gaps) + 1) // bands - 1]
 
 
-def band_limits(frequency: Array, width: Array, bands: int) -> Array:
+def band_limits(frequency: Array, width: Array, bands: int | None) -> Array:
     """[band, 2]: from the bottom of each band's first channel to the top of its last."""
-    band = np.searchsorted(band_edges(frequency, width, bands), frequency)
-    low, high = frequency - width / 2, frequency + width / 2
-    return np.array([(low[band == index].min(), high[band == index].max()) for index in range(bands)])
+    edges = band_edges(frequency, width, bands)
+    band, limits = np.searchsorted(edges, frequency), np.tile([np.inf, -np.inf], (len(edges) + 1, 1))
+    np.minimum.at(limits[:, 0], band, frequency - width / 2)
+    np.maximum.at(limits[:, 1], band, frequency + width / 2)
+    return limits
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,12 @@ def in_frame(direction: Direction, frame: str) -> Direction:
     return Direction(float(moved.ra.radian), float(moved.dec.radian), frame)
 
 
+def direction_of(vector: Array, frame: str) -> Direction:
+    """Where a vector of any length points."""
+    x, y, z = vector
+    return Direction(math.atan2(y, x) % math.tau, math.atan2(z, math.hypot(x, y)), frame)
+
+
 def rotation(old: Direction, new: Direction) -> Array | None:
     """R such that uvw @ R is for the new centre; None if the two are the same."""
     axes = old.axes()

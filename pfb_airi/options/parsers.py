@@ -84,6 +84,15 @@ def between(low: float, high: float) -> Callable[[Any], Any]:
     return check
 
 
+def band_count(text: Any) -> int | None:
+    """None stands for one band for each channel."""
+    if (word := str(text).strip().lower()) == "all":
+        return None
+    if not re.fullmatch(r"[-+]?\d+(\.0*)?", word):
+        raise ValueError("expected a whole number, or all")
+    return positive(int(float(word)))
+
+
 def auto_or_boolean(text: Any) -> str:
     if (word := str(text).strip().lower()) not in ("auto", "true", "false"):
         raise ValueError("expected auto, true or false")

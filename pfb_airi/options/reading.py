@@ -7,7 +7,6 @@ from pfb_airi.core import Direction
 from pfb_airi.options import parsers
 from pfb_airi.options.common import NUMBERS, Threads
 from pfb_airi.options.declare import REQUIRED, option
-from pfb_airi.options.parsers import positive
 
 CONVENTIONS = ("mean", "sum")
 
@@ -22,9 +21,9 @@ class Selection:
     )
     field: str | None = option(
         "str",
-        "Field, by id or name; or several that are one target, such as 0,2~3 or all. Needed when several "
-        "targets have data.",
-        cab_type="Union[int, str]",
+        "Field, by id or name; or several, such as 0,2~3 or all, for a mosaic. Needed when several targets "
+        "or pointings have data.",
+        cab_type="Union[int, str, List[int], List[str]]",
     )
     spws: list[range] | None = option(
         "str", "Spectral windows, such as 0,2~5. Default: all.", parse=parsers.indices, cab_type=NUMBERS
@@ -44,13 +43,19 @@ class Selection:
 
 @dataclass(frozen=True)
 class Reading(Selection):
-    bands: int = option(
-        "int",
-        "Split the channels into this many bands, with images of each. They are deconvolved together unless "
-        "--join-bands decides otherwise.",
+    bands: int | None = option(
+        "str",
+        "Split the channels into this many bands, with images of each; all makes a band of every channel. "
+        "They are deconvolved together unless --join-bands decides otherwise.",
         1,
-        parse=positive,
+        parse=parsers.band_count,
         cab_name="nchan",
+        cab_type="Union[int, str]",
+    )
+    rest_frequency: float | None = option(
+        "str",
+        "Rest frequency of the line, such as 1420.405752MHz. Default: the one in the SOURCE table.",
+        parse=parsers.frequency,
     )
     weight_column: str | None = option(
         "str", "Column of weights, or SIGMA or SIGMA_SPECTRUM. Default: the most detailed one that is filled."
@@ -58,7 +63,7 @@ class Reading(Selection):
     centre: Direction | None = option(
         "str",
         "Image centre, such as 20h20m00s,-55d30m00s (J2000 unless B1950 or ICRS comes first). Default: "
-        "the first set's.",
+        "the first set's, or the middle of a mosaic.",
         parse=parsers.direction,
     )
     stokes_convention: str | None = option(

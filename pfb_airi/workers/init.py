@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import h5py
@@ -118,6 +119,8 @@ class _Copier:
     options: InitOptions
     edges: Array  # the frequencies of the boundaries between bands
     report: Callable[[int, str], None]
+    weights: dict[tuple[Path, int], ms_columns.WeightColumn | None]
+    queries: dict[Any, Any] = field(default_factory=dict)
     parts: list[_Part] = field(default_factory=list)
     dropped: Counter[str] = field(default_factory=Counter)
     checksum: int = 0
@@ -146,8 +149,10 @@ class _Copier:
             log.info("%s: rotating by %.4g deg to %s", layout.path.name, angle, centre)
         for window in layout.windows:
             label = f"{layout.path.name} window {window.spw}"
-            weights = ms_columns.weight_column(layout, window, self.options.weight_column)
-            reader = WindowReader(layout, window, column, weights, self.options.keep_correlations)
+            weights = self.weights[layout.path, window.description_id]
+            reader = WindowReader(
+                layout, window, column, weights, self.options.keep_correlations, self.queries
+            )
             log.info("%s: %s", label, reader)
             if len(window.hands) == 1 and (hand := window.correlations[window.hands[0]]) != "I":
                 log.warning("%s has only one parallel hand, %s, which is taken as Stokes I", label, hand)
@@ -221,7 +226,7 @@ def run(options: InitOptions) -> dict[str, Any]:
         np.concatenate([w.width for w in windows]),
         options.bands,
     )
-    observation, sets = join(layouts, options.centre, options.stokes_convention)
+    observation, sets = join(layouts, options.centre, options.stokes_convention, options.rest_frequency)
     columns = ms_columns.data_columns(layouts, options.column)
     sets = [replace(source, column=column) for source, column in zip(sets, columns, strict=True)]
     with (
@@ -229,7 +234,9 @@ def run(options: InitOptions) -> dict[str, Any]:
         stores.writing(stage(options.vis), "w") as file,
         progress("init", sum(len(window.rows) for window in windows), "rows") as report,
     ):
-        copier = _Copier(file, options, edges, report)
+        copier = _Copier(
+            file, options, edges, report, ms_columns.weight_columns(layouts, options.weight_column)
+        )
         for index, (layout, column, source) in enumerate(zip(layouts, columns, sets, strict=True)):
             copier.copy_set(index, layout, column, observation.centre, source.observation.stokes_convention)
         parts, dropped = copier.parts, copier.dropped
@@ -241,7 +248,7 @@ def run(options: InitOptions) -> dict[str, Any]:
         log.info("kept %d visibilities; dropped: %s", samples, reasons)
         bands = [
             _finish_band(i, [part for part in parts if part.band == i], options.measure_noise)
-            for i in range(options.bands)
+            for i in range(len(edges) + 1)
         ]
         content = repr(
             [
