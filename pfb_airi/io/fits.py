@@ -36,6 +36,15 @@ MODEL_UNIT, BEAM_UNIT = "JY/PIXEL", "JY/BEAM"
 POINTINGS = "NPOINTNG"
 NOISE_AREA = "NOISAREA"  # the area over which the noise is correlated, in beams; 1 if the card is absent
 CHECKSUM = "PIXELSUM"  # of the pixels, coordinates and unit as written: it shows whether they were edited
+MOSAIC = "MOSAICPB"  # marks a mosaic, and names the primary beams that were in its operator
+DISH = "DISHDIAM"
+BEAM_CARDS = ("BMAJ", "BMIN", "BPA")
+CHANNEL_TABLE = "CHANNELS"  # of a cube of ours: a column for each card that differs between its planes
+# That table's columns for the cards that a band's own file would have, which describe its unflagged data.
+OWN_AXIS = {"FREQUENCY": "CRVAL3", "BANDWIDTH": "CDELT3"}
+BLOCK = 2880  # bytes: FITS pads each header and each array to a multiple of this
+_STOKES_CODES = {"I": 1.0, "Q": 2.0, "U": 3.0, "V": 4.0}
+_VELOCITY_CODES = {"LSRK": 257, "BARYCENT": 258, "TOPOCENT": 259}  # AIPS's, for radio velocities
 _COORDINATE = re.compile(
     r"(CTYPE|CRVAL|CRPIX|CDELT|CUNIT|CROTA|CNAME)\d[A-Z]?|(PC|CD|PV|PS)\d+_?\d+[A-Z]?"
     r"|WCSAXES[A-Z]?|L(ON|AT)POLE|RADEC?SYS|EQUINOX|EPOCH"
@@ -44,7 +53,7 @@ _COORDINATE = re.compile(
 _STORAGE = re.compile(
     r"BUNIT|BSCALE|BZERO|BLANK|DATAM(IN|AX)|CHECKSUM|DATASUM|EXTNAME|EXTVER|INHERIT|CASAMBM"
     r"|BMAJ|BMIN|BPA|NOISAREA|ALTR(VAL|PIX)|VELREF|HISTORY|COMMENT|"
-    r"|PIXELSUM|NPOINTS|NTERMS"
+    r"|PIXELSUM|NPOINTS|NTERMS|PFBEND"
 )
 
 
@@ -57,23 +66,29 @@ def _add_axis(header: fits.Header, number: int, *values: str | float) -> None:
         header[f"{key}{number}"] = value
 
 
-def _add_band(header: fits.Header, frequency: float, bandwidth: float) -> None:
+def _add_band(header: fits.Header, frequency: float, bandwidth: float, stokes: str | None = "I") -> None:
     _add_axis(header, 3, "FREQ", 1.0, frequency, bandwidth, "Hz")
-    _add_axis(header, 4, "STOKES", 1.0, 1.0, 1.0, "")
+    _add_axis(header, 4, "STOKES", 1.0, _STOKES_CODES.get(stokes or "I", 1.0), 1.0, "")
 
 
 def make_header(
-    geometry: Geometry, observation: Observation, frequency: float, bandwidth: float
+    geometry: Geometry, observation: Observation, frequency: float, bandwidth: float, stokes: str | None = "I"
 ) -> fits.Header:
     centre, cell = geometry.centre, math.degrees(geometry.cell)
     header = fits.Header({"BTYPE": "Intensity"})
     _add_axis(header, 1, "RA---SIN", geometry.width // 2 + 1.0, math.degrees(centre.ra) % 360, -cell, "deg")
     _add_axis(header, 2, "DEC--SIN", geometry.height // 2 + 1.0, math.degrees(centre.dec), cell, "deg")
-    _add_band(header, frequency, bandwidth)
+    _add_band(header, frequency, bandwidth, stokes)
     header["RADESYS"] = centre.frame.upper()
     header["EQUINOX"] = 1950.0 if centre.frame == "fk4" else 2000.0
     header["LONPOLE"] = 180.0
     header["SPECSYS"] = observation.spectral_frame
+    if observation.rest_frequency:
+        header["RESTFRQ"] = observation.rest_frequency, "[Hz]"
+        if observation.spectral_frame in _VELOCITY_CODES:
+            header["VELREF"] = _VELOCITY_CODES[observation.spectral_frame], "radio velocities"
+    for axis, metres in zip("XYZ", observation.position or (), strict=False):
+        header[f"OBSGEO-{axis}"] = metres, "[m]"
     header["DATE-OBS"] = (datetime(1858, 11, 17) + timedelta(seconds=observation.start)).isoformat(
         "T", "milliseconds"
     )
@@ -81,6 +96,8 @@ def make_header(
     header["OBSRA"] = (math.degrees(observation.pointing.ra) % 360, "[deg] pointing")
     header["OBSDEC"] = (math.degrees(observation.pointing.dec), "[deg] pointing")
     header[POINTINGS] = (observation.pointings, "distinct pointings in the data")
+    if observation.dish > 0:
+        header[DISH] = observation.dish, "[m] diameter of the antennas"
     header["STOKESI"] = (observation.stokes_convention, "I was the mean or the sum of the hands")
     return header
 
@@ -98,12 +115,20 @@ def _checksum(pixels: Array, header: fits.Header) -> str:
     return f"{zlib.crc32(np.ascontiguousarray(pixels, '<f4').data, zlib.crc32(meaning.encode())):08x}"
 
 
+def signed(path: Path, header: fits.Header, **cards: Any) -> fits.Header:
+    """A copy of the header with these cards, and those that show who wrote the file, under which name."""
+    header = header.copy()
+    cards |= {"ORIGIN": ORIGIN, "PFBAIRI": VERSION, NAME_CARD: recorded_name(path)}
+    for key, card in cards.items():
+        value, *comment = card if isinstance(card, tuple) else (card,)
+        header[key] = (_ascii(value) if isinstance(value, str) else value, *comment)
+    return header
+
+
 def write_plane(path: Path, image: Array, header: fits.Header, **cards: Any) -> None:
     """Write [y, x], or a cube [plane, y, x]. A model gets a checksum, for `Plane.is_as_written`."""
-    header = header.copy(strip=True)
-    cards |= {"ORIGIN": ORIGIN, "PFBAIRI": VERSION, NAME_CARD: recorded_name(path)}
-    for key, value in cards.items():
-        header[key] = _ascii(value) if isinstance(value, str) else value
+    header = signed(path, header, **cards)
+    header.strip()
     if header.get("BUNIT") == MODEL_UNIT:
         header[CHECKSUM] = _checksum(image, header), "shows whether this image was edited"
     unit = fits.PrimaryHDU(image.astype(">f4").reshape(1, -1, *image.shape[-2:]), header)
@@ -111,7 +136,7 @@ def write_plane(path: Path, image: Array, header: fits.Header, **cards: Any) -> 
     with path.open("wb") as file:
         file.write(unit.header.tostring().encode("ascii"))
         file.write(unit.data.data)
-        file.write(bytes(-unit.data.nbytes % 2880))
+        file.write(bytes(-unit.data.nbytes % BLOCK))
 
 
 @contextmanager

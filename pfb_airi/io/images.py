@@ -8,25 +8,41 @@ from typing import Any
 import numpy as np
 from astropy.io.fits import Header
 
-from pfb_airi.core import Array
+from pfb_airi.core import Array, Band
 from pfb_airi.io.atomic import Stage, staged
 from pfb_airi.io.claims import current_claim
-from pfb_airi.io.finding import find_bands, find_combined, numbered_files  # noqa: F401
-from pfb_airi.io.fits import make_header, write_plane
-from pfb_airi.io.names import MFS, after, band_numbers, image_path
+from pfb_airi.io.finding import find_bands, find_combined  # noqa: F401
+from pfb_airi.io.fits import MOSAIC, make_header, write_plane
+from pfb_airi.io.names import MFS, ImageNames, after, image_path, named_images
 from pfb_airi.io.stores import GridStore
 
+MOMENTS = ("moment0", "moment1", "moment2")
+RESTORED = ("image", "image-pb", "model-pb", *MOMENTS)  # the kinds that `restore` may write
+# What was made from an earlier model of a prefix no longer describes a new one.
+DERIVED = (*RESTORED, "alpha", "alpha-error", "uncertainty", "mean", "std")
 
-def check_writable(prefix: Path, kinds: Iterable[str], bands: int, *endings: str) -> None:
+
+def names_of(prefix: Path, store: GridStore) -> ImageNames:
+    return ImageNames(prefix, len(store.bands), store.stokes, store.cube)
+
+
+def check_writable(
+    prefix: Path, kinds: Iterable[str], bands: int, *endings: str, stokes: str = "I", cube: bool = False
+) -> None:
     """Refuse now, and not after hours of work, if these images or other files may not be replaced."""
-    paths = [image_path(prefix, kind, band, bands) for kind in kinds for band in band_numbers(bands)]
+    names, paths = ImageNames(prefix, bands, stokes, cube), list[Path]()
+    for kind in kinds:
+        paths += [after(prefix, f"{kind}.fits")] if kind in MOMENTS else sorted(names.paths(kind))
     for path in [*paths, *(after(prefix, ending) for ending in endings)]:
         current_claim().check_replaceable(path)
 
 
 @contextmanager
 def replacing(prefix: Path, kinds: Iterable[str]) -> Iterator[Stage]:
-    """Stage a run's new files, then remove the prefix's older images of `kinds` that they did not replace."""
+    """Stage a run's new files, then remove the prefix's older images of `kinds` that they did not replace.
+
+    Those may be of any number of bands and any Stokes parameters, and cubes or not.
+    """
     written = set()
     with staged() as stage:
 
@@ -36,23 +52,48 @@ def replacing(prefix: Path, kinds: Iterable[str]) -> Iterator[Stage]:
 
         yield record
     for kind in kinds:
-        numbered = reversed(numbered_files(prefix, kind).values())  # band 0 goes last: it identifies the rest
-        for path in (*(image_path(prefix, kind, MFS, count) for count in (1, 2)), *numbered):
+        # Band 0 goes last: it identifies the rest.
+        for path, _, _ in sorted(named_images(prefix, kind), key=lambda found: found[1] == "0000"):
             if path not in written:
                 current_claim().remove_stale(path)
 
 
-def band_header(store: GridStore, band: int) -> Header:
-    bands = [item for item in store.bands if item.samples] if band == MFS else [store.bands[band]]
-    weights = [item.mfs_weight for item in bands]
-    frequency = np.average([item.frequency for item in bands], weights=weights if any(weights) else None)
-    edges = [item.frequency + side * item.bandwidth / 2 for item in bands for side in (-1, 1)]
-    header = make_header(store.geometry, store.observation, float(frequency), max(edges) - min(edges))
-    header["IMGWT"] = (sum(weights), "[beam2/Jy2] 1 / thermal variance; 0: no data")
-    if all(item.highest for item in bands):
-        header["BANDLOW"] = (min(item.lowest for item in bands), "[Hz] lower edge, with flagged channels")
-        header["BANDHIGH"] = (max(item.highest for item in bands), "[Hz] upper edge, with flagged channels")
+def run_header(store: GridStore, frequency: float, bandwidth: float, stokes: str | None) -> Header:
+    """The cards that all the images of a store share, with this frequency axis."""
+    header = make_header(store.geometry, store.observation, frequency, bandwidth, stokes)
     header["NBANDS"], header["GRIDID"] = len(store.bands), store.fingerprint
+    if store.primary_beam:
+        header[MOSAIC] = store.primary_beam, "each pointing's beam was in the operator"
+    return header
+
+
+def _bands_in(store: GridStore, band: int) -> list[Band]:
+    return [item for item in store.bands if item.samples] if band == MFS else [store.bands[band]]
+
+
+def band_cards(store: GridStore, band: int) -> dict[str, tuple[float, str]]:
+    bands = _bands_in(store, band)
+    cards = {
+        "IMGWT": (sum(item.mfs_weight for item in bands), "[beam2/Jy2] 1 / thermal variance; 0: no data")
+    }
+    if all(item.highest for item in bands):
+        cards["BANDLOW"] = (min(item.lowest for item in bands), "[Hz] lower edge, with flagged channels")
+        cards["BANDHIGH"] = (max(item.highest for item in bands), "[Hz] upper edge, with flagged channels")
+    return cards
+
+
+def band_frequency(store: GridStore, band: int) -> float:
+    bands = _bands_in(store, band)
+    weights = [item.mfs_weight for item in bands]
+    return float(np.average([item.frequency for item in bands], weights=weights if any(weights) else None))
+
+
+def band_header(store: GridStore, band: int, stokes: str | None = "I") -> Header:
+    edges = [
+        item.frequency + side * item.bandwidth / 2 for item in _bands_in(store, band) for side in (-1, 1)
+    ]
+    header = run_header(store, band_frequency(store, band), max(edges) - min(edges), stokes)
+    header.update(band_cards(store, band))
     return header
 
 

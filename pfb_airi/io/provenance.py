@@ -9,9 +9,9 @@ from safetensors import SafetensorError, safe_open
 from pfb_airi.errors import InputError
 from pfb_airi.io import ecsv, gains, source_list
 from pfb_airi.io.fits import Plane
-from pfb_airi.io.names import NAME_CARD, recorded_name
+from pfb_airi.io.names import ENDING_CARD, NAME_CARD, TAGS, recorded_name
 
-_BAND_NAME = re.compile(r"(?P<prefix>.+)-(?P<band>\d{4,}|MFS)-(?P<kind>[a-z]+(-[a-z]+)?\.fits)")
+_BAND_NAME = re.compile(r"(?P<prefix>.+)-(?P<band>\d{4,}|MFS)-(?P<kind>([IQUVP]-)?[a-z]+(-[a-z]+)?\.fits)")
 _SIGNATURES = {  # how the text files that we write begin
     ".csv": re.compile(r"\Aband,region,frequency_hz,flux_jy,"),
     ".ecsv": re.compile(r"(?m)^band region frequency flux "),
@@ -33,13 +33,26 @@ def is_band_image(plane: Plane) -> bool:
     return bool(plane.header["NBANDS"] > (1 if name["band"] == "MFS" else max(1, int(name["band"]))))
 
 
+def is_of_other_prefix(plane: Plane, prefix: Path) -> bool:
+    """Whether we wrote it for a prefix such as run-Q or run-cube where this one is run, or the reverse."""
+    name = plane.path.name
+    if not plane.ours or plane.header.get(NAME_CARD) not in (None, recorded_name(plane.path)):
+        return False
+    if ENDING_CARD in plane.header:
+        return bool(name != f"{prefix.name}-{plane.header[ENDING_CARD]}")
+    tags = re.match(f"{re.escape(prefix.name)}-{TAGS}", name)
+    return bool(tags and (tags["stokes"] or tags["band"] == "cube"))
+
+
 def _is_our_image(path: Path, prefix: Path | None) -> bool:
     plane, name = Plane.open(path), recorded_name(path)
     # A copy, or a mask that was made from one of our images, has our header under another name.
     if not plane.ours or plane.header.get(NAME_CARD, name) != name or prefix is None:
         return False
+    if is_of_other_prefix(plane, prefix):
+        return False
     parts = _BAND_NAME.fullmatch(path.name)
-    if parts is None:
+    if parts is None or ENDING_CARD in plane.header:
         return True
     named_as_band = parts["prefix"] == prefix.name
     if parts["kind"].startswith("alpha"):  # it has the header of a band, but is never one
