@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -117,6 +118,7 @@ class Band:
     w_rms: float = 0.0  # wavelengths
     lowest: float = 0.0  # the edges of its channels, flagged or not; 0 in a store of version 1
     highest: float = 0.0
+    pointing_shares: Sequence[float] = ()  # of a mosaic: the share of each pointing in the weight
 
     @property
     def gradient_noise(self) -> float:

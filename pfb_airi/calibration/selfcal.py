@@ -44,7 +44,8 @@ class SelfCalibration:
         found = problem.solve(
             peeling.following(data.calibration or self.solver.unit_gains(data), components, self.beam)
         )
-        if not self._is_trial_due(fit, residual):
+        # A peeled source has one flux, but each pointing of a mosaic sees it with another.
+        if data.measurement.mosaic or not self._is_trial_due(fit, residual):
             return found
         trial = peeling.with_candidates(
             found.calibration, components, self.beam, residual * data.residual_unit

@@ -14,13 +14,14 @@ from pfb_airi.data.blocks import gridding_bytes
 from pfb_airi.data.coverage import joint_image
 from pfb_airi.data.measurement import Measurement
 from pfb_airi.interfaces import Hessian
-from pfb_airi.operators.convolution import COARSE, tapered_convolution, whole_convolution
+from pfb_airi.operators.convolution import COARSE, Convolution, MosaicConvolution, PointingConvolution, tapered_convolution, whole_convolution
 from pfb_airi.operators.spectrum import SpectralBasis
 from pfb_airi.resources import available_memory
 
 SMALL_IMAGE = 800**2  # pixels up to which a doubled grid costs less than the major cycles that it saves
 WIDEST_DOUBLED = 0.35  # the direction cosine of a corner, beyond which a doubled image nears the horizon
 SHORTEST_TAPER = 64  # pixels
+CONVOLVED_POWER = 0.02  # of a mosaic's beams: fainter parts are left to the major cycles
 
 
 def _coherence(geometry: Geometry, band: Band) -> float:
@@ -58,7 +59,7 @@ class Approximations:
         """The PSF of a source whose spectrum is a power of the basis's variable."""
         measurement, geometry = self.measurement, self.measurement.store.geometry
         spectrum = partial(basis.power, power) if power else None
-        if pixels > 1 or power:
+        if pixels > 1 or power or measurement.mosaic:
             return measurement.flat_psf(1e-3 if pixels > 1 else 1e-4, shape, pixels, spectrum)
         if shape == geometry.shape and not measurement.weights.changes_psf:
             return joint_image(measurement.store, measurement.bands, "psf")
@@ -85,11 +86,39 @@ class Approximations:
             psfs[first, second] = torch.from_numpy(np.asarray(psf)).to(device)
         return psfs
 
-    def make(self, rank: int, basis: SpectralBasis, planes: int, device: torch.device) -> Hessian | None:
-        geometry, psfs = self.measurement.store.geometry, partial(self._psfs, basis, planes, device)
-        if self.name(rank) == "tapered":
+    def _convolution(
+        self, name: str, basis: SpectralBasis, planes: int, device: torch.device, shape: tuple[int, int]
+    ) -> Convolution:
+        psfs = partial(self._psfs, basis, planes, device)
+        if name == "tapered":
+            geometry = replace(self.measurement.store.geometry, height=shape[0], width=shape[1])
             reach = max(SHORTEST_TAPER, 2 * _coherence(geometry, self.band))
-            return tapered_convolution(psfs(*geometry.shape), reach, partial(psfs, pixels=COARSE))
-        if self.name(rank) == "doubled":
-            return whole_convolution(psfs(2 * geometry.height, 2 * geometry.width), geometry.shape)
-        return None
+            return tapered_convolution(psfs(*shape), reach, partial(psfs, pixels=COARSE))
+        return whole_convolution(psfs(2 * shape[0], 2 * shape[1]), shape)
+
+    def _of_pointing(
+        self, name: str, basis: SpectralBasis, planes: int, device: torch.device, pointing: int
+    ) -> PointingConvolution:
+        mosaic = self.measurement.mosaic
+        assert mosaic
+        view, share = mosaic.view(pointing, planes, CONVOLVED_POWER), mosaic.shares[pointing]
+        # The pointing's PSFs are made as if it had all the weight, and the mixing matrices hold its share.
+        alone = Approximations(
+            replace(self.measurement, pointing=pointing),
+            replace(self.band, operator_norm=self.band.operator_norm * share),
+            self.psfs,
+        )
+        # What it sees of each term is again a sum of the terms, nearly.
+        frequency = np.linspace(mosaic.low, mosaic.high, 32)
+        terms = np.linalg.lstsq(basis.at(frequency)[:, :planes], view.shares(frequency))[0]
+        factors = terms[:, None] * basis.at(view.nodes)[:, :planes].T * math.sqrt(share / mosaic.depth)
+        mixing = torch.from_numpy(np.tensordot(factors.astype(np.float32), view.response, 1)).to(device)
+        convolution = alone._convolution(name, basis, planes, device, view.cutout.shape)
+        return PointingConvolution((view.cutout.rows, view.cutout.columns), mixing, convolution)
+
+    def make(self, rank: int, basis: SpectralBasis, planes: int, device: torch.device) -> Hessian | None:
+        if (name := self.name(rank)) == "exact":
+            return None
+        if mosaic := self.measurement.mosaic:
+            return MosaicConvolution([self._of_pointing(name, basis, planes, device, p) for p in mosaic.observed])
+        return self._convolution(name, basis, planes, device, self.measurement.store.geometry.shape)

@@ -2,9 +2,9 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from pfb_airi.operators.gains import Calibration, corrected, nearest_interval
 
 Strip = tuple[Rows, ...]  # the same rows of one window, in neighbouring bands
 PIECE_SAMPLES = 2**18
+HELD_SAMPLES = 2**22  # of small blocks, which stay in memory together
 _held = threading.local()  # the samples that this thread read last
 
 
@@ -37,15 +38,26 @@ class Block:
     stamp: int  # tells this store from an earlier one of the same name
     strips: tuple[Strip, ...]
 
+    @property
+    def samples(self) -> int:
+        return sum(rows.samples for strip in self.strips for rows in strip)
+
+    @property
+    def set_index(self) -> int:
+        """Of its first strip. In a mosaic, all the strips of a block are of one pointing."""
+        return self.strips[0][0].set_index
+
     def load(self) -> "Samples":
-        if getattr(_held, "samples", None) is None or _held.samples.block != self:
-            release()
-            _held.samples = Samples(self)
-        return _held.samples
+        held = vars(_held).setdefault("blocks", {})
+        if self not in held:
+            if self.samples + sum(block.samples for block in held) > HELD_SAMPLES:
+                held.clear()
+            held[self] = Samples(self)
+        return held[self]
 
 
 def release() -> None:
-    _held.samples = None
+    vars(_held).clear()
 
 
 def _side_by_side(parts: list[Array]) -> Array:
@@ -80,12 +92,26 @@ class Samples:
     def _joined(strips: list[Array]) -> Array:
         return np.concatenate([strip.reshape(-1, 1) for strip in strips]) if strips[1:] else strips[0]
 
+    def _read(self, read: Callable[[Path, Rows], Array]) -> Array:
+        path, strips = self.block.path, self.block.strips
+        return self._joined([_side_by_side([read(path, rows) for rows in strip]) for strip in strips])
+
     @cached_property
     def data(self) -> Array:
-        path, strips = self.block.path, self.block.strips
-        return self._joined(
-            [_side_by_side([stores.read_data(path, rows) for rows in strip]) for strip in strips]
-        )
+        return self._read(stores.read_data)
+
+    def polarised(self, stokes: str, calibration: Calibration | None) -> Array:
+        """Stokes Q, U or V, corrected with the mean of the hands' gains.
+
+        The gains were solved against Stokes I alone, so their difference holds a part of the polarisation.
+        """
+        path, data = self.block.path, self._read(partial(stores.read_polarised, stokes=stokes))
+        for rows, (values,) in self.pieces(data) if calibration else ():
+            assert calibration
+            table = calibration.tables[rows.set_index]
+            interval = nearest_interval(table.frequencies, stores.read_frequencies(path, rows))
+            values /= table.of_baselines(0, *stores.read_baselines(path, rows)).mean(axis=2)[:, interval]
+        return data
 
     @cached_property
     def has_baselines(self) -> bool:
@@ -133,33 +159,28 @@ class Samples:
                 yield rows, [values[start : start + step] for _, values in parts]
 
 
-def _strips(path: Path, bands: Sequence[int], limit: int) -> Iterator[Strip]:
+def _strips(parts: Sequence[Rows], limit: int) -> Iterator[Strip]:
     """Each window's parts side by side, cut into strips of at most about `limit` samples."""
     windows: dict[str, list[list[Rows]]] = defaultdict(lambda: [[]])
-    for band in bands:
-        for part in stores.band_rows(path, band, 2**62):
-            groups = windows[part.row_group]
-            if sum(other.channels for other in groups[-1]) + part.channels > stores.MOST_CHANNELS:
-                groups.append([])
-            groups[-1].append(part)
-    for parts in (parts for groups in windows.values() for parts in groups):
-        rows, samples = parts[0].stop, sum(part.samples for part in parts)
+    for part in parts:
+        groups = windows[part.row_group]
+        if sum(other.channels for other in groups[-1]) + part.channels > stores.MOST_CHANNELS:
+            groups.append([])
+        groups[-1].append(part)
+    for group in (group for groups in windows.values() for group in groups):
+        rows, samples = group[0].stop, sum(part.samples for part in group)
         edges = np.linspace(0, rows, min(rows, -(-samples // limit)) + 1).astype(int).tolist()
         for start, stop in pairwise(edges):
-            yield tuple(replace(part, start=start, stop=stop) for part in parts)
+            yield tuple(replace(part, start=start, stop=stop) for part in group)
 
 
-def divide(store: GridStore, bands: Sequence[int], workers: int) -> list[Block]:
-    """The blocks of these bands: as few as memory allows, but at least one for each worker."""
-    limit = block_samples(store.geometry)
-    total = sum(rows.samples for band in bands for rows in stores.band_rows(store.path, band, 2**62))
-    limit = min(limit, -(-total // workers))
+def _packed(strips: Iterator[Strip], pixels: int, limit: int, workers: int) -> list[list[Strip]]:
     groups: list[list[Strip]] = []
     shared: list[Strip] = []
     room = 0
-    for strip in _strips(store.path, bands, limit):
+    for strip in strips:
         size = sum(rows.samples for rows in strip)
-        if size > min(store.geometry.pixels, limit // 3):
+        if size > min(pixels, limit // 3):
             groups.append([strip])
             continue
         if size > room:
@@ -167,4 +188,20 @@ def divide(store: GridStore, bands: Sequence[int], workers: int) -> list[Block]:
             room = limit if workers > 1 else limit // 2  # a sample takes more memory in a shared block
         shared.append(strip)
         room -= size
-    return [Block(store.path, store.path.stat().st_mtime_ns, tuple(group)) for group in groups]
+    return groups
+
+
+def divide(
+    store: GridStore, bands: Sequence[int], workers: int, pointing_of_set: Sequence[int] = ()
+) -> list[Block]:
+    """The blocks of these bands: as few as memory allows, but at least one for each worker and pointing."""
+    parts = [rows for band in bands for rows in stores.band_rows(store.path, band, 2**62)]
+    limit = min(block_samples(store.geometry), -(-sum(rows.samples for rows in parts) // workers))
+    pointings: dict[int, list[Rows]] = defaultdict(list)
+    for rows in parts:
+        pointings[pointing_of_set[rows.set_index] if pointing_of_set else 0].append(rows)
+    return [
+        Block(store.path, store.path.stat().st_mtime_ns, tuple(group))
+        for own in pointings.values()
+        for group in _packed(_strips(own, limit), store.geometry.pixels, limit, workers)
+    ]

@@ -14,6 +14,7 @@ from pfb_airi.cluster import Cluster
 from pfb_airi.core import Array, Geometry, Visibilities
 from pfb_airi.data import blocks
 from pfb_airi.data.blocks import Block, Samples
+from pfb_airi.data.mosaic import Cutout, Mosaic
 from pfb_airi.data.reweighting import Reweighting, band_of
 from pfb_airi.io.stores import GridStore, band_group
 from pfb_airi.operators import direct_sum
@@ -23,6 +24,8 @@ from pfb_airi.operators.spectrum import SpectralBasis
 from pfb_airi.sky import Components
 
 T = TypeVar("T")
+Images = tuple[Cutout | None, Array]  # a stack of them, and the part of the grid that they cover if not all
+FLAT = SpectralBasis(1.0, 1.0, np.ones((1, 1)), np.ones(1))
 MOST_KEPT_SAMPLES = 2**27  # of residuals that a thread keeps, so that it need not predict one sky twice
 BAND_PIXELS = 2**26  # of the bands' residual images that are made in one pass over the data
 _kept = threading.local()
@@ -37,6 +40,7 @@ class Prediction:
     basis: SpectralBasis
     gridder: Gridder
     calibration: Calibration | None = None  # the gains that are taken out of the data before it is subtracted
+    mosaic: Mosaic | None = None  # if it is the flat-noise sky of one
 
     @property
     def is_empty(self) -> bool:
@@ -48,17 +52,53 @@ class Prediction:
         return hashlib.sha1(np.ascontiguousarray(self.planes).data, usedforsecurity=False).digest()
 
     def of_planes(self, samples: Samples, threads: int) -> Array:
-        gridder, spectra = replace(self.gridder, threads=threads), self.basis.at(samples.frequency)
+        gridder, planes = replace(self.gridder, threads=threads), self.planes
+        if self.mosaic:
+            view = self.mosaic.view(self.mosaic.pointings.of_set[samples.block.set_index], len(planes))
+            planes = view.seen(planes, self.basis.at(view.nodes)[:, : len(planes)])
+            gridder, spectra = view.cutout.gridder(gridder), view.shares(samples.frequency)
+        else:
+            spectra = self.basis.at(samples.frequency)
         total = np.zeros(samples.weighted.weight.shape, np.complex64)
-        for term, plane in enumerate(self.planes):
+        for plane, spectrum in zip(planes, np.moveaxis(spectra.astype(np.float32), -1, 0), strict=False):
             if plane.any():
                 predicted = gridder.predict(plane, samples.weighted)
-                total += predicted * spectra[..., term].astype(np.float32) if term else predicted
+                total += predicted if (spectrum == 1).all() else predicted * spectrum
         return total
 
     def of_components(self, samples: Samples) -> Array:
-        spectra = self.basis.at(samples.frequency)
-        return direct_sum.predict(self.components, samples.weighted, spectra, self.gridder.geometry)
+        components, spectra = self.components, self.basis.at(samples.frequency)
+        if self.mosaic:
+            pointing = self.mosaic.pointings.of_set[samples.block.set_index]
+            components, spectra = self.mosaic.seen(pointing, components, self.basis, samples.frequency)
+        return direct_sum.predict(components, samples.weighted, spectra, self.gridder.geometry)
+
+
+@dataclass(frozen=True, eq=False)
+class _Imager:
+    """Makes an image of a block's values for some terms of a spectrum, on the whole grid or a cut-out."""
+
+    gridder: Gridder
+    weights: Reweighting
+    basis: SpectralBasis
+    terms: slice
+    mosaic: Mosaic | None
+
+    def _images(self, values: Array, samples: Samples, spectra: Array, gridder: Gridder, long: bool) -> Array:
+        weighted, factors = self.weights.of(samples), np.moveaxis(spectra.astype(np.float32), -1, 0)
+        return np.stack(
+            [gridder.adjoint(values if (item == 1).all() else values * item, weighted, long) for item in factors]
+        )
+
+    def __call__(self, values: Array, samples: Samples, threads: int, long_sums: bool = False) -> Images:
+        gridder, mosaic = replace(self.gridder, threads=threads), self.mosaic
+        if mosaic is None:
+            spectra = self.basis.at(samples.frequency)[..., self.terms]
+            return None, self._images(values, samples, spectra, gridder, long_sums)
+        view = mosaic.view(mosaic.pointings.of_set[samples.block.set_index], self.terms.stop)
+        shares, gridder = view.shares(samples.frequency), view.cutout.gridder(gridder)
+        images = self._images(values, samples, shares, gridder, long_sums)
+        return view.cutout, view.gathered(images, self.basis.at(view.nodes)[:, self.terms] / mosaic.depth)
 
 
 def release() -> None:
@@ -93,34 +133,17 @@ def _on_block(task: Callable[[Samples, int], T], block: Block, threads: int) -> 
     return task(block.load(), threads)
 
 
-def _grid_terms(
-    values: Array, weighted: Visibilities, spectra: Array, gridder: Gridder, long_sums: bool = False
-) -> Array:
-    """An image of the values for each spectrum along the last axis of `spectra`."""
-    factors = np.moveaxis(spectra.astype(np.float32), -1, 0)
-    return np.stack(
-        [
-            gridder.adjoint(values if (item == 1).all() else values * item, weighted, long_sums)
-            for item in factors
-        ]
-    )
-
-
-def _residual_images(
-    sky: Prediction, weights: Reweighting, terms: slice, gridder: Gridder, samples: Samples, threads: int
-) -> Array:
-    spectra = sky.basis.at(samples.frequency)[..., terms]
-    residual, gridder = residual_of(samples, sky, threads), replace(gridder, threads=threads)
-    weighted = weights.of(samples)
+def _residual_images(sky: Prediction, imager: _Imager, samples: Samples, threads: int) -> Images:
+    residual, gridder = residual_of(samples, sky, threads), imager.gridder
     # The gridder's errors are a share of what it is given, so a small residual needs less of its accuracy.
     probe = slice(None, None, 1 + len(residual) // 2**12)
     left, whole = (
-        np.vdot(values[probe], values[probe] * weighted.weight[probe]).real
+        np.vdot(values[probe], values[probe] * samples.weighted.weight[probe]).real
         for values in (residual, samples.data)
     )
     relaxed = min(gridder.accuracy * math.sqrt(whole / max(left, 1e-30)) / 3, 1e-4)
-    gridder = replace(gridder, accuracy=max(gridder.accuracy, relaxed))
-    return _grid_terms(residual, weighted, spectra, gridder, long_sums=not sky.planes.any())
+    imager = replace(imager, gridder=replace(gridder, accuracy=max(gridder.accuracy, relaxed)))
+    return imager(residual, samples, threads, long_sums=not sky.planes.any())
 
 
 def _band_residuals(
@@ -143,12 +166,11 @@ def _band_residuals(
     return images
 
 
-def _normal(sky: Prediction, weights: Reweighting, samples: Samples, threads: int) -> Array:
+def _normal(sky: Prediction, imager: _Imager, samples: Samples, threads: int) -> Images:
     predicted = sky.of_planes(samples, threads)
     if len(sky.components):
         predicted += sky.of_components(samples)
-    spectra = sky.basis.at(samples.frequency)[..., : len(sky.planes)]
-    return _grid_terms(predicted, weights.of(samples), spectra, replace(sky.gridder, threads=threads))
+    return imager(predicted, samples, threads)
 
 
 def _band_weights(weights: Reweighting, samples: Samples, _: int) -> list[tuple[str, float]]:
@@ -156,8 +178,11 @@ def _band_weights(weights: Reweighting, samples: Samples, _: int) -> list[tuple[
     return [(band_of(rows.part), float(values.sum(dtype=float))) for rows, values in parts]
 
 
-def _dirty(gridder: Gridder, samples: Samples, threads: int) -> Array:
-    return replace(gridder, threads=threads).adjoint(samples.data, samples.weighted, long_sums=True)
+def _dirty(
+    stokes: str, calibration: Calibration | None, imager: _Imager, samples: Samples, threads: int
+) -> Images:
+    data = samples.data if stokes == "I" else samples.polarised(stokes, calibration)
+    return imager(data, samples, threads, long_sums=True)
 
 
 def _psf(
@@ -166,6 +191,7 @@ def _psf(
     spectrum: Callable[[Array], Array] | None,
     cell: float,
     flat_cell: float | None,
+    slope: tuple[float, float],
     samples: Samples,
     threads: int,
 ) -> Array:
@@ -178,7 +204,8 @@ def _psf(
             weighted, rows = weighted.within(0.5 / flat_cell)
             values = values[rows]
         stretch = flat_cell / gridder.geometry.cell
-        weighted = replace(weighted, uvw=weighted.uvw * [stretch, stretch, 0])
+        flat = weighted.uvw - weighted.uvw[:, 2:] * [*slope, 1]
+        weighted = replace(weighted, uvw=flat * stretch)
     return replace(gridder, threads=threads).adjoint(values, weighted, long_sums=True)
 
 
@@ -190,25 +217,42 @@ class Measurement:
     bands: tuple[int, ...]
     cluster: Cluster
     weights: Reweighting
+    mosaic: Mosaic | None = None  # with one, the images are those of the flat-noise sky
+    pointing: int | None = None  # the only one of the mosaic whose data are used
     _blocks: dict[int, list[Block]] = field(default_factory=dict)  # for each size that the cluster has had
 
     @staticmethod
-    def of(store: GridStore, bands: Sequence[int], cluster: Cluster) -> "Measurement":
+    def of(
+        store: GridStore, bands: Sequence[int], cluster: Cluster, like: Reweighting | None = None
+    ) -> "Measurement":
+        """`like` gives the weights that a solver has changed, on any bands."""
         total = sum(store.bands[band].mfs_weight for band in bands)
         shares = {band_group(band): store.bands[band].mfs_weight / total for band in bands}
-        return Measurement(store, tuple(bands), cluster, Reweighting(shares))
+        weights = like.for_bands(shares) if like else Reweighting(shares)
+        return Measurement(store, tuple(bands), cluster, weights, Mosaic.of(store, bands))
 
     def map(self, task: Callable[[Samples, int], T]) -> Iterator[T]:
         """`task(samples, threads)` for each block."""
+        of_set = self.mosaic.pointings.of_set if self.mosaic else ()
         if (workers := self.cluster.size) not in self._blocks:
-            self._blocks[workers] = blocks.divide(self.store, self.bands, workers)
-        return self.cluster.map(partial(_on_block, task), self._blocks[workers])
+            self._blocks[workers] = blocks.divide(self.store, self.bands, workers, of_set)
+        chosen = self._blocks[workers]
+        if self.pointing is not None:
+            chosen = [block for block in chosen if of_set[block.set_index] == self.pointing]
+        return self.cluster.map(partial(_on_block, task), chosen)
 
     def sum(self, task: Callable[[Samples, int], Array]) -> Array:
         results = self.map(task)
         total = np.require(next(results), requirements="W")
         for result in results:
             total += result
+        return total
+
+    def _imaged(self, task: Callable[..., Images], gridder: Gridder, basis: SpectralBasis, terms: slice) -> Array:
+        """The sum of `task(imager, samples, threads)` over the blocks."""
+        total = np.zeros((len(range(len(basis))[terms]), *gridder.geometry.shape), np.float32)
+        for cutout, images in self.map(partial(task, _Imager(gridder, self.weights, basis, terms, self.mosaic))):
+            (cutout.of(total) if cutout else total)[...] += images
         return total
 
     def for_display(self) -> "Measurement":
@@ -223,10 +267,15 @@ class Measurement:
 
     def residual_images(self, sky: Prediction, terms: slice, gridder: Gridder | None = None) -> Array:
         """A' W (y - A sky) for these terms of the spectrum, on the sky's own grid or on the `gridder`'s."""
-        return self.sum(partial(_residual_images, sky, self.weights, terms, gridder or sky.gridder))
+        return self._imaged(partial(_residual_images, sky), gridder or sky.gridder, sky.basis, terms)
 
     def band_residuals(self, sky: Prediction) -> Iterator[tuple[int, Array]]:
         """Each band and its own residual image, with few of those in memory at once."""
+        if self.mosaic:  # each band has a sensitivity of its own
+            for band in self.bands:
+                alone = Measurement.of(self.store, [band], self.cluster, self.weights)
+                yield band, alone.residual_images(sky, slice(1))[0]
+            return
         step = max(1, BAND_PIXELS // self.store.geometry.pixels)
         for start in range(0, len(self.bands), step):
             bands = {band_group(band): band for band in self.bands[start : start + step]}
@@ -237,17 +286,21 @@ class Measurement:
 
     def normal(self, sky: Prediction) -> Array:
         """A' W A sky, for each of its planes."""
-        return self.sum(partial(_normal, sky, self.weights))
+        return self._imaged(partial(_normal, sky), sky.gridder, sky.basis, slice(len(sky.planes)))
 
-    def dirty(self, accuracy: float) -> Array:
-        return self.sum(partial(_dirty, Gridder(self.store.geometry, accuracy)))
+    def dirty(self, accuracy: float, stokes: str = "I", calibration: Calibration | None = None) -> Array:
+        """`calibration` is taken out of Stokes Q, U and V. For Stokes I, `residual_images` does that."""
+        gridder = Gridder(self.store.geometry, accuracy)
+        return self._imaged(partial(_dirty, stokes, calibration), gridder, FLAT, slice(1))[0]
 
     def psf(
         self, accuracy: float, geometry: Geometry, spectrum: Callable[[Array], Array] | None = None
     ) -> Array:
         """The image of a point at the centre, whose flux at each frequency is `spectrum`, or 1."""
-        return self.sum(
-            partial(_psf, Gridder(geometry, accuracy), self.weights, spectrum, geometry.cell, None)
+        # No beam is applied, so a mosaic's pointings can share their blocks and the cost of the image's FFTs.
+        together = replace(self, mosaic=None, _blocks={}) if self.mosaic else self
+        return together.sum(
+            partial(_psf, Gridder(geometry, accuracy), self.weights, spectrum, geometry.cell, None, (0, 0))
         )
 
     def flat_psf(
@@ -259,8 +312,12 @@ class Measurement:
     ) -> Array:
         """The PSF with no w-term, of the baselines that cells of so many `pixels` can hold.
 
-        It is made on a flat sky, so it may be wider than the real one.
+        It is made on a flat sky, so it may be wider than the real one. That of one pointing is as it is
+        at that pointing, where the plane of the image is tilted against the sky.
         """
         flat = Gridder(Geometry(shape[1], shape[0], 0.1 / max(shape)), accuracy)
-        cell = self.store.geometry.cell
-        return self.sum(partial(_psf, flat, self.weights, spectrum, cell, pixels * cell))
+        cell, slope = self.store.geometry.cell, (0.0, 0.0)
+        if self.mosaic and self.pointing is not None:
+            east, north, towards = self.mosaic.pointings.place(self.pointing, self.store.geometry)
+            slope = east / towards, north / towards
+        return self.sum(partial(_psf, flat, self.weights, spectrum, cell, pixels * cell, slope))

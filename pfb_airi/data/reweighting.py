@@ -39,6 +39,12 @@ class Reweighting:
         """Outliers are too few to change it much."""
         return bool(self.baselines) or self.rings is not None
 
+    def for_bands(self, shares: Mapping[str, float]) -> "Reweighting":
+        """The same changes, for other bands. The rings are left out: they suit only the sky that set them."""
+        dropped = {part: indices for part, indices in self.dropped.items() if band_of(part) in shares}
+        lost = {band: weight for band, weight in self.lost.items() if band in shares}
+        return Reweighting(shares, dropped, lost, self.baselines)
+
     def dropped_in(self, rows: Rows) -> Array:
         """As flat indices into these rows."""
         indices = self.dropped.get(rows.part, np.zeros(0, int)) - rows.start * rows.channels

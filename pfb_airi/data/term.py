@@ -44,6 +44,8 @@ class VisibilityTerm:
     artefacts: Components  # of calibration errors: subtracted from the data, but no part of the sky
     calibration: Calibration | None = None  # the gains that self-calibration has found
     error_level: float = 1.0  # see `DataTerm`
+    # With this image in Jy/beam, the data are whatever gave it, such as Stokes Q, and not the store's Stokes I.
+    dirty: Array | None = None
     costs: Costs = field(default_factory=Costs)
 
     @property
@@ -95,19 +97,21 @@ class VisibilityTerm:
             allowed[components.flux[:, len(planes) :].any(axis=1)] = 0
             kernels = (replace(self.kernel, reach=reach, looseness=loose) for reach, loose in KERNELS)
             components = components[draw_exactly(components, planes, kernels, allowed, band.accuracy)]
-        return Prediction(
-            planes, components, self.basis, Gridder(self.geometry, band.accuracy), self.calibration
-        )
+        gridder = Gridder(self.geometry, band.accuracy)
+        return Prediction(planes, components, self.basis, gridder, self.calibration, self.measurement.mosaic)
 
     def residual(self, sky: Sky[Tensor]) -> Tensor:
         started, measurement, prediction = time.perf_counter(), self.measurement, self.prediction(sky)
         empty = prediction.is_empty
-        changed = measurement.weights.dropped or measurement.weights.changes_psf or self.calibration
-        if measurement.store.has_data and (changed or not empty or self.planes > 1):
+        dirty, weights = self.dirty, measurement.weights
+        as_stored = not (weights.dropped or weights.changes_psf or self.calibration or measurement.mosaic)
+        # The stored dirty image stands for the visibilities, which a store of version 1 does not hold.
+        if dirty is None and (not measurement.store.has_data or (as_stored and empty and self.planes == 1)):
+            dirty = joint_image(measurement.store, measurement.bands, "dirty")
+        if dirty is None:
             images = measurement.residual_images(prediction, slice(self.planes))
-        else:  # the dirty image stands for the visibilities, which a store of version 1 does not hold
-            images = joint_image(measurement.store, measurement.bands, "dirty")[None]
-            images = images if empty else images - measurement.normal(prediction)
+        else:
+            images = dirty[None] if empty else dirty - measurement.normal(prediction)
         self.costs.exact_products += not empty
         self.costs.gridding_seconds += time.perf_counter() - started
         return self.tensor(images / np.float32(self.residual_unit))

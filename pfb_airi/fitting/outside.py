@@ -47,7 +47,9 @@ def _wide_residual(
 
 
 def search_grid(data: VisibilityTerm, baselines: Baselines) -> Geometry | None:
-    """None if the image already covers the sky that could be searched."""
+    """None if the image already covers the sky that could be searched, as that of a mosaic should."""
+    if data.measurement.mosaic:
+        return None
     geometry, dish = data.geometry, data.measurement.store.observation.dish
     own = max(geometry.shape) * geometry.cell
     wavelength = LIGHT_SPEED / max(data.band.frequency - data.band.bandwidth / 2, data.band.frequency / 2)

@@ -1,7 +1,7 @@
 """The visibility and grid stores, laid out as docs/stores.md says: what they describe, and reading them."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -41,8 +41,8 @@ class Observation:
     @staticmethod
     def from_dict(values: dict[str, Any]) -> "Observation":
         directions: dict[str, Any] = {name: Direction(**values[name]) for name in ("centre", "pointing")}
-        position = values.get("position")
-        return Observation(**values | directions | {"position": position and tuple(position)})
+        position: Any = values.get("position")
+        return replace(Observation(**values | directions), position=position and tuple(position))
 
 
 @dataclass(frozen=True)
@@ -185,7 +185,7 @@ def read_frequencies(path: Path, rows: Rows) -> Array:
 
 
 def read_hand_names(path: Path, rows: Rows) -> tuple[str, ...]:
-    """The parallel hands that a grid store kept, or only I."""
+    """The correlations that a visibility store kept, the parallel hands of a grid store, or only I."""
     with netcdf.reading(path) as file:
         return tuple(file[rows.part].attrs.get("correlations", "I").split())
 
@@ -206,6 +206,12 @@ def read_data(path: Path, rows: Rows) -> Array:
         data.real = _array(path, file[rows.part], "real", "visibilities")[rows.span]
         data.imag = file[rows.part]["imag"][rows.span]
     return data
+
+
+def read_polarised(path: Path, rows: Rows, stokes: str) -> Array:
+    """Stokes Q, U or V of a grid store, like `read_data`."""
+    with netcdf.reading(path) as file:
+        return read_complex(file[rows.part][f"stokes_{stokes.lower()}"], rows)
 
 
 def read_natural_weights(path: Path, rows: Rows) -> Array:

@@ -5,7 +5,7 @@ The sky has a plane for each spectral term. As in multi-term CLEAN, there is a P
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -64,6 +64,31 @@ class Convolution:
         if self.large:
             transform[self.large.corner] += broad
         return torch.fft.irfft2(transform, self.shape)[:, : planes.shape[1], : planes.shape[2]]
+
+
+@dataclass(frozen=True)
+class PointingConvolution:
+    """One pointing of a mosaic: its beam, its PSFs, and its beam again."""
+
+    pixels: tuple[slice, slice]  # the rows and columns that it sees
+    mixing: Tensor  # [plane that is seen, plane of the sky, y, x]
+    convolve: Convolution
+
+    def add_to(self, total: Tensor, planes: Tensor) -> None:
+        seen = (self.mixing * planes[:, *self.pixels]).sum(dim=1)
+        for factors, image in zip(self.mixing, self.convolve(seen), strict=True):
+            total[:, *self.pixels].addcmul_(factors, image)
+
+
+@dataclass(frozen=True)
+class MosaicConvolution:
+    pointings: Sequence[PointingConvolution]
+
+    def __call__(self, planes: Tensor) -> Tensor:
+        total = torch.zeros_like(planes)
+        for pointing in self.pointings:
+            pointing.add_to(total, planes)
+        return total
 
 
 def _window(x: Tensor, flat: float) -> Tensor:
