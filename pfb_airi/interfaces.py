@@ -68,6 +68,10 @@ class DataTerm(Protocol):
 class Constraint(Protocol):
     """The set of images that a plane must lie in."""
 
+    @property
+    def signed(self) -> bool:
+        """Whether pixels may be negative."""
+
     def project(self, image: Tensor) -> Tensor:
         """The nearest allowed image. The argument may be overwritten."""
 

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 log = logging.getLogger(__name__)
 LOG_INTERVAL = 10.0  # seconds between the log lines
 
+MOST_LOGGED = 32  # bands that get a line each in the log
+
 
 @contextmanager
 def progress(title: str, total: int | None, unit: str) -> Iterator[Callable[[int, str], None]]:

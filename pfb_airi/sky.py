@@ -47,7 +47,7 @@ class Components:
         covariance = share @ (self.covariance + offsets[:, [0, 0, 1]] * offsets[:, [0, 1, 1]])
         return Components(position[None], covariance[None], self.flux.sum(axis=0, keepdims=True))
 
-    def scaled(self, factor: float) -> Components:
+    def scaled(self, factor: float | Array) -> Components:
         return replace(self, flux=self.flux * factor)
 
 

@@ -14,7 +14,14 @@ from pfb_airi.data.blocks import gridding_bytes
 from pfb_airi.data.coverage import joint_image
 from pfb_airi.data.measurement import Measurement
 from pfb_airi.interfaces import Hessian
-from pfb_airi.operators.convolution import COARSE, Convolution, MosaicConvolution, PointingConvolution, tapered_convolution, whole_convolution
+from pfb_airi.operators.convolution import (
+    COARSE,
+    Convolution,
+    MosaicConvolution,
+    PointingConvolution,
+    tapered_convolution,
+    whole_convolution,
+)
 from pfb_airi.operators.spectrum import SpectralBasis
 from pfb_airi.resources import available_memory
 
@@ -120,5 +127,7 @@ class Approximations:
         if (name := self.name(rank)) == "exact":
             return None
         if mosaic := self.measurement.mosaic:
-            return MosaicConvolution([self._of_pointing(name, basis, planes, device, p) for p in mosaic.observed])
+            return MosaicConvolution(
+                [self._of_pointing(name, basis, planes, device, p) for p in mosaic.observed]
+            )
         return self._convolution(name, basis, planes, device, self.measurement.store.geometry.shape)

@@ -27,7 +27,7 @@ T = TypeVar("T")
 Images = tuple[Cutout | None, Array]  # a stack of them, and the part of the grid that they cover if not all
 FLAT = SpectralBasis(1.0, 1.0, np.ones((1, 1)), np.ones(1))
 MOST_KEPT_SAMPLES = 2**27  # of residuals that a thread keeps, so that it need not predict one sky twice
-BAND_PIXELS = 2**26  # of the bands' residual images that are made in one pass over the data
+BAND_PIXELS, MOST_BANDS = 2**26, 32  # of the bands' residual images that are made in one pass over the data
 _kept = threading.local()
 
 
@@ -87,7 +87,10 @@ class _Imager:
     def _images(self, values: Array, samples: Samples, spectra: Array, gridder: Gridder, long: bool) -> Array:
         weighted, factors = self.weights.of(samples), np.moveaxis(spectra.astype(np.float32), -1, 0)
         return np.stack(
-            [gridder.adjoint(values if (item == 1).all() else values * item, weighted, long) for item in factors]
+            [
+                gridder.adjoint(values if (item == 1).all() else values * item, weighted, long)
+                for item in factors
+            ]
         )
 
     def __call__(self, values: Array, samples: Samples, threads: int, long_sums: bool = False) -> Images:
@@ -248,10 +251,14 @@ class Measurement:
             total += result
         return total
 
-    def _imaged(self, task: Callable[..., Images], gridder: Gridder, basis: SpectralBasis, terms: slice) -> Array:
+    def _imaged(
+        self, task: Callable[..., Images], gridder: Gridder, basis: SpectralBasis, terms: slice
+    ) -> Array:
         """The sum of `task(imager, samples, threads)` over the blocks."""
         total = np.zeros((len(range(len(basis))[terms]), *gridder.geometry.shape), np.float32)
-        for cutout, images in self.map(partial(task, _Imager(gridder, self.weights, basis, terms, self.mosaic))):
+        for cutout, images in self.map(
+            partial(task, _Imager(gridder, self.weights, basis, terms, self.mosaic))
+        ):
             (cutout.of(total) if cutout else total)[...] += images
         return total
 
@@ -271,22 +278,38 @@ class Measurement:
 
     def band_residuals(self, sky: Prediction) -> Iterator[tuple[int, Array]]:
         """Each band and its own residual image, with few of those in memory at once."""
-        if self.mosaic:  # each band has a sensitivity of its own
-            for band in self.bands:
-                alone = Measurement.of(self.store, [band], self.cluster, self.weights)
-                yield band, alone.residual_images(sky, slice(1))[0]
-            return
-        step = max(1, BAND_PIXELS // self.store.geometry.pixels)
+        # In a mosaic, each band has a sensitivity of its own.
+        step = 1 if self.mosaic else min(max(1, BAND_PIXELS // self.store.geometry.pixels), MOST_BANDS)
         for start in range(0, len(self.bands), step):
-            bands = {band_group(band): band for band in self.bands[start : start + step]}
-            totals: dict[str, Array] = {}
-            for images in self.map(partial(_band_residuals, sky, self.weights, list(bands))):
+            some = self
+            if len(self.bands) > step:
+                release()
+                some = Measurement.of(
+                    self.store, self.bands[start : start + step], self.cluster, self.weights
+                )
+            if some.mosaic:
+                yield some.bands[0], some.residual_images(sky, slice(1))[0]
+                continue
+            bands, totals = {band_group(band): band for band in some.bands}, dict[str, Array]()
+            for images in some.map(partial(_band_residuals, sky, some.weights, list(bands))):
                 totals |= {name: totals.get(name, 0) + image for name, image in images.items()}
             yield from ((band, totals[name]) for name, band in bands.items())
+
+    def empty_sky(self, calibration: Calibration | None) -> Prediction:
+        """Its residual is the calibrated data."""
+        geometry, accuracy = self.store.geometry, min(self.store.bands[band].accuracy for band in self.bands)
+        planes = np.zeros((1, *geometry.shape), np.float32)
+        return Prediction(
+            planes, Components.none(), FLAT, Gridder(geometry, accuracy), calibration, self.mosaic
+        )
 
     def normal(self, sky: Prediction) -> Array:
         """A' W A sky, for each of its planes."""
         return self._imaged(partial(_normal, sky), sky.gridder, sky.basis, slice(len(sky.planes)))
+
+    def image_of(self, model: Array) -> Array:
+        """The dirty image of a model with a flat spectrum."""
+        return self.normal(replace(self.empty_sky(None), planes=model[None]))[0] if model.any() else model * 0
 
     def dirty(self, accuracy: float, stokes: str = "I", calibration: Calibration | None = None) -> Array:
         """`calibration` is taken out of Stokes Q, U and V. For Stokes I, `residual_images` does that."""

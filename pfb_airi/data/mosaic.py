@@ -220,4 +220,4 @@ class Mosaic:
         nodes, (x, y) = self._nodes(self._beam_nodes + len(basis) - 1), components.position.T
         response = self._powers(pointing, x, y, nodes) / self.sensitivity_at(components)
         seen = replace(components, flux=components.flux @ basis.at(nodes).T * response.T)
-        return seen[seen.flux.any(axis=1)], _lagrange(nodes, frequency)
+        return seen[np.flatnonzero(seen.flux.any(axis=1))], _lagrange(nodes, frequency)

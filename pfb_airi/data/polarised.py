@@ -40,17 +40,17 @@ def check_stokes(vis: VisStore, stokes: str) -> None:
                 _factors(vis, rows, letter)
 
 
-def read_stokes(vis: VisStore, rows: Rows, stokes: str) -> tuple[Visibilities, dict[str, Array]]:
-    """The natural weights, and the data of each of these parameters besides I.
+def read_stokes(vis: VisStore, rows: Rows, stokes: str) -> tuple[Visibilities, dict[str, Array], int]:
+    """The natural weights, the data of each of these parameters besides I, and how many samples lack one.
 
-    A sample that lacks one of them is not used for any, so that they all have one PSF.
+    Those are not used for any parameter, so that all have one PSF.
     """
     samples, found = stores.read_weights(vis.path, rows), {}
     if stokes == "I":
-        return samples, {}
+        return samples, {}, 0
     correlations, usable = stores.read_correlations(vis.path, rows), samples.weight > 0
     for letter in stokes.removeprefix("I"):
         factors = _factors(vis, rows, letter)
         found[letter] = correlations.data @ factors.astype(np.complex64)
         usable &= (correlations.weight[..., factors != 0] > 0).all(axis=2)
-    return replace(samples, weight=samples.weight * usable), found
+    return replace(samples, weight=samples.weight * usable), found, int(np.count_nonzero(samples.weight[~usable]))

@@ -81,20 +81,25 @@ class BandWriter:
     pointings: Pointings | None  # of a mosaic
     threads: int
     aliased: int = 0  # samples so far on baselines that are too long for the pixels
+    incomplete: int = 0  # samples so far that have Stokes I, but not all the other parameters
     _norms: dict[int, _Norms] = field(default_factory=dict)  # the last that were measured, for each pointing
 
     def _natural_density(self, runs: list[Rows], weighting: Weighting) -> Array:
         density = np.zeros(weighting.cell_count)
         for run in runs:
-            cells, weight, outside = weighting.locate(read_stokes(self.vis, run, self.stokes)[0])
+            samples, _, lacking = read_stokes(self.vis, run, self.stokes)
+            cells, weight, outside = weighting.locate(samples)
+            self.incomplete += lacking
             np.add.at(density, cells.ravel(), weight.ravel().astype(float))
             self.aliased += outside
         return density
 
-    def _write(self, runs: list[Rows], weighting: Weighting, factors: Array, meters: list[NormMeter]) -> _Sums:
+    def _write(
+        self, runs: list[Rows], weighting: Weighting, factors: Array, meters: list[NormMeter]
+    ) -> _Sums:
         sums = _Sums()
         for run in runs:
-            samples, polarised = read_stokes(self.vis, run, self.stokes)
+            samples, polarised, _ = read_stokes(self.vis, run, self.stokes)
             cells, natural, _ = weighting.locate(samples)
             factor = factors[cells]
             if weighting.taper:

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from pfb_airi.core import Array
 from pfb_airi.data.blocks import Samples
-from pfb_airi.data.measurement import Prediction, residual_of
+from pfb_airi.data.measurement import Measurement, Prediction, residual_of
 from pfb_airi.data.reweighting import Reweighting, band_of
 from pfb_airi.data.term import VisibilityTerm
 from pfb_airi.interfaces import DataTerm, Fit
@@ -79,18 +79,23 @@ def _find(
     return found
 
 
+def with_outliers_dropped(measurement: Measurement, sky: Prediction) -> Measurement:
+    """The same object if the outliers are those that it had."""
+    old, dropped, lost = measurement.weights, dict[str, Array](), dict[str, float]()
+    for block in measurement.map(partial(_find, sky, old)):
+        for part, indices, weight in block:
+            dropped[part] = np.union1d(dropped.get(part, indices), indices)
+            lost[band_of(part)] = lost.get(band_of(part), 0) + weight
+    same = dropped.keys() == old.dropped.keys()
+    if same and all(np.array_equal(indices, old.dropped[part]) for part, indices in dropped.items()):
+        return measurement
+    return replace(measurement, weights=replace(old, dropped=dropped, lost=lost))
+
+
 class Outliers:
     """A `Refiner`."""
 
     def refine(self, fit: Fit) -> tuple[Sky[Tensor], DataTerm] | None:
         assert isinstance(data := fit.data, VisibilityTerm)
-        old, dropped, lost = data.measurement.weights, dict[str, Array](), dict[str, float]()
-        for block in data.measurement.map(partial(_find, data.prediction(fit.sky), old)):
-            for part, indices, weight in block:
-                dropped[part] = np.union1d(dropped.get(part, indices), indices)
-                lost[band_of(part)] = lost.get(band_of(part), 0) + weight
-        same = dropped.keys() == old.dropped.keys()
-        if same and all(np.array_equal(indices, old.dropped[part]) for part, indices in dropped.items()):
-            return None
-        weights = replace(old, dropped=dropped, lost=lost)
-        return fit.sky, replace(data, measurement=replace(data.measurement, weights=weights))
+        measurement = with_outliers_dropped(data.measurement, data.prediction(fit.sky))
+        return None if measurement is data.measurement else (fit.sky, replace(data, measurement=measurement))

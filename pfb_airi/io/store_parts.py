@@ -141,7 +141,14 @@ class GridPart(_Part):
         ratio[~((ratio > 1e-30) & (ratio < 1e30))] = 1
         return {"hand_difference": difference, "hand_weight_ratio": ratio}
 
-    def write(self, rows: Rows, data: Array, imaging_weight: Array, natural_weight: Array, polarised: Mapping[str, Array]) -> None:
+    def write(
+        self,
+        rows: Rows,
+        data: Array,
+        imaging_weight: Array,
+        natural_weight: Array,
+        polarised: Mapping[str, Array],
+    ) -> None:
         """Add the next `rows`, given their Stokes I, and any other parameters by their letters."""
         self.append(
             weight=imaging_weight,

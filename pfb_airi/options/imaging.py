@@ -119,6 +119,14 @@ class Solving(Distributed):
     subtract_continuum: bool = option(
         "bool", "Leave the continuum out of the bands' models and images, which then show only lines.", False
     )
+    positive: str = option(
+        "str",
+        "Hold the Stokes I continuum positive (true), or allow both signs (false). auto allows both if the "
+        "dirty image is mostly negative. Lines may always be negative.",
+        "auto",
+        parse=parsers.auto_or_boolean,
+        cab_type="Union[bool, str]",
+    )
     fit_points: bool = option(
         "bool",
         "Fit bright compact sources as points or small Gaussians, which may lie between pixels or outside "

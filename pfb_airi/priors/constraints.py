@@ -10,6 +10,8 @@ from pfb_airi.interfaces import Constraint
 class Positive:
     """No pixel is negative, as in Stokes I."""
 
+    signed = False
+
     def project(self, image: Tensor) -> Tensor:
         return image.relu_()
 
@@ -19,6 +21,8 @@ class Positive:
 
 class Signed:
     """Pixels have either sign, as in Stokes Q, U and V, or in absorption."""
+
+    signed = True
 
     def project(self, image: Tensor) -> Tensor:
         return image
@@ -33,6 +37,10 @@ class Masked:
 
     inner: Constraint
     mask: Tensor  # [y, x]: 1 inside and 0 outside
+
+    @property
+    def signed(self) -> bool:
+        return self.inner.signed
 
     def project(self, image: Tensor) -> Tensor:
         return self.inner.project(image).mul_(self.mask)

@@ -72,14 +72,22 @@ class LearnedPrior:
             log.info("dynamic range %.3g: denoiser %s", self.peak / noise.final, name)
             self.chosen = chosen
 
-    def _run_network(self, model: Tensor, stepped: Tensor, noise: NoiseLevel, weight: float) -> None:
+    def _run_network(
+        self, model: Tensor, stepped: Tensor, noise: NoiseLevel, weight: float, signed: bool
+    ) -> None:
         freezing, level = self.freezing, noise.current
         own = weight if freezing.logits else 1.0
         self.shares = {member: share * (1 - own) for member, share in self.shares.items()}
         self.shares[str(self.chosen)] = self.shares.get(str(self.chosen), 0) + own
         turn = 0 if self.published else freezing.choices  # the published iteration would never come to rest
         observed = self.conditions(noise.excess)
-        freezing.add(self.runner.logits(stepped, model, level, observed, noise.continuation, turn), weight)
+        logits = self.runner.logits(stepped, model, level, observed, noise.continuation, turn)
+        if (
+            signed
+        ):  # the network knows only emission, so whatever it keeps of the image or its negative is kept
+            negative = self.runner.logits(-stepped, -model, level, observed, noise.continuation, turn)
+            logits = [own.minimum(other) for own, other in zip(logits, negative, strict=True)]
+        freezing.add(logits, weight)
         if noise.continuation > 1 or self.published:
             freezing.debias = None
         else:
@@ -103,13 +111,15 @@ class LearnedPrior:
             self._choose_network(model, noise)
             if not (runner := self.runner).compact:
                 self.freezing, self.shares = Freezing(), {str(self.chosen): 1.0}
-                return FixedDenoiser(
-                    lambda image: constraint.project(
-                        runner.denoise(noise.current, image[None, None])[pixels]
-                    ),
-                    PUBLISHED_STEP,
-                )
-            self._run_network(model, stepped, noise, weight)
+
+                def apply(image: Tensor) -> Tensor:
+                    result = runner.denoise(noise.current, image[None, None])
+                    if constraint.signed:
+                        result = result - runner.denoise(noise.current, -image[None, None])
+                    return constraint.project(result[pixels])
+
+                return FixedDenoiser(apply, PUBLISHED_STEP)
+            self._run_network(model, stepped, noise, weight, constraint.signed)
         shrinkage, frozen_model = self._shrinkage(model, noise), self.freezing.frozen_model
 
         def denoise(image: Tensor) -> Tensor:

@@ -28,6 +28,13 @@ class FittedModel:
     noise: float  # Jy/beam: the rms of the noise and errors in the data of all its bands together
     channel_range: tuple[float, float] | None = None  # the lowest and highest frequency that had data
     artefacts: int = 0  # so many of the last components fit calibration errors, and are not sources
+    signed: bool = False  # whether its pixels may be negative. It then has a flat spectrum.
+
+    def emptied(self) -> "FittedModel":
+        nothing = Components.none(len(self.basis))
+        return replace(
+            self, planes=np.zeros_like(self.planes[:1]), components=nothing, errors=nothing, artefacts=0
+        )
 
     def diffuse(self, frequency: float) -> Array:
         """The planes' sum, [y, x]. A faint pixel's polynomial can dip below zero at the edge of the band."""

@@ -50,6 +50,8 @@ def never_negative(model: FittedModel, frequencies: Sequence[float]) -> FittedMo
 
     Unlike clipping, this keeps the pixel's mean over the band, and its spectrum stays a polynomial.
     """
+    if model.signed:
+        return model
     mean = model.planes[0].clip(0)
     if len(model.planes) == 1:
         return replace(model, planes=mean[None])
@@ -75,4 +77,5 @@ class SeriesModel:
         return SeriesModel(series, planes, with_spectra(components, matrix))
 
     def diffuse(self, frequency: float) -> Array:
-        return combine(self.series.at(frequency), self.planes).clip(0)
+        image = combine(self.series.at(frequency), self.planes)
+        return image.clip(0) if len(self.planes) > 1 else image  # a polynomial may dip below zero

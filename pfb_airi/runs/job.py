@@ -2,9 +2,11 @@
 
 import hashlib
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from pfb_airi.algorithms import Algorithm, choose_algorithm
 from pfb_airi.core import Array, Geometry
@@ -12,14 +14,17 @@ from pfb_airi.errors import InputError
 from pfb_airi.io.fits import Plane
 from pfb_airi.io.names import MFS, after
 from pfb_airi.io.stores import GridStore
+from pfb_airi.operators.devices import choose_devices
 from pfb_airi.options.imaging import AiriOptions, Solving, UsaraOptions
 from pfb_airi.priors.shelf import Member
 from pfb_airi.products.starting_model import open_starting_model
+from pfb_airi.runs.resuming import Checkpoint
 from pfb_airi.version import VERSION
 
 # The options whose values cannot change the result. Those that name files count by the files' contents.
 _INERT = {"prefix", "overwrite", "grid", "threads", "workers", "scheduler", "device", "facet_size"}
 _FILES = {"mask", "initial_model", "denoiser"}
+STAGES = ("", "continuum", "smooth", "line", "Q", "U", "V")  # of a band's solution, each with a checkpoint
 
 
 def read_mask(path: Path | None, geometry: Geometry) -> Array | None:
@@ -38,6 +43,25 @@ def check_selfcal(options: Solving) -> None:
         raise InputError("--plain does not self-calibrate: leave out --plain or --selfcal")
 
 
+def check_lines(options: Solving, bands: int | None, stokes: str) -> None:
+    """`bands` is None if their number is not known yet."""
+    if not (options.line_free or options.subtract_continuum):
+        return
+    name = "--line-free" if options.line_free else "--subtract-continuum"
+    if options.plain or options.join_bands == "false" or bands == 1:
+        raise InputError(
+            f"{name} fits the continuum across several bands: give --bands, and leave out --plain and "
+            "--join-bands false"
+        )
+    if bands and (last := max((span[-1] for span in options.line_free or []), default=0)) >= bands:
+        raise InputError(f"--line-free names band {last}, but the bands are 0~{bands - 1}")
+    if options.subtract_continuum and stokes != "I":
+        raise InputError(
+            "--subtract-continuum subtracts Stokes I only: for other parameters, image the line-free channels, "
+            "and subtract that model with `degrid --residual-column`"
+        )
+
+
 @dataclass(frozen=True)
 class Job:
     store: GridStore
@@ -53,6 +77,17 @@ class Job:
     @property
     def bands_with_data(self) -> list[int]:
         return [index for index, band in enumerate(self.store.bands) if band.samples]
+
+    @property
+    def line_free_bands(self) -> list[int]:
+        """Those with data that --line-free names."""
+        spans = self.options.line_free or []
+        return [band for band in self.bands_with_data if any(band in span for span in spans)]
+
+    @property
+    def device(self) -> torch.device:
+        """The one that holds the image."""
+        return choose_devices(self.options.device)[0]
 
     @property
     def _as_in_the_papers(self) -> bool:
@@ -87,6 +122,13 @@ class Job:
             )
             raise InputError(f"{cause} each band alone, with a flat spectrum: {remedy}")
         check_selfcal(self.options)
+        check_lines(self.options, len(self.store.bands), self.store.stokes)
+        if (self.options.line_free or self.options.subtract_continuum) and not self.joins_bands:
+            raise InputError(
+                f"{self.store.path} has too few bands with visibilities to fit a continuum across"
+            )
+        if self.options.line_free and not self.line_free_bands:
+            raise InputError("none of the bands of --line-free has data")
         if self.options.selfcal != "none" and not self.store.has_baselines:
             raise InputError(
                 f"--selfcal needs times and antennas, which {self.store.path} does not have, since its "
@@ -113,5 +155,16 @@ class Job:
             digest.update(b"none" if image is None else np.ascontiguousarray(image).data)
         return digest.hexdigest()
 
-    def checkpoint_path(self, band: int) -> Path:
-        return after(self.options.prefix, f"{'MFS' if band == MFS else f'{band:04d}'}-checkpoint.safetensors")
+    def checkpoint_path(self, band: int, stage: str = "") -> Path:
+        """`stage` is one of `STAGES`."""
+        name = "-".join(
+            filter(None, ["MFS" if band == MFS else f"{band:04d}", stage, "checkpoint.safetensors"])
+        )
+        return after(self.options.prefix, name)
+
+    def checkpoint(self, band: int, stage: str = "") -> Checkpoint:
+        return Checkpoint(self.checkpoint_path(band, stage), self.fingerprint(band))
+
+    def remove_checkpoints(self) -> None:
+        for band, stage in product((*self.bands_with_data, MFS), STAGES):
+            self.checkpoint_path(band, stage).unlink(missing_ok=True)

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from pfb_airi.core import ARCSEC, Direction
+from pfb_airi.io.stores import GridStore
 from pfb_airi.operators.direct_sum import direction
 from pfb_airi.operators.drawing import in_image
+from pfb_airi.progress import MOST_LOGGED
 from pfb_airi.runs.grades import describe
 from pfb_airi.runs.solution import Solution
 
@@ -118,14 +120,17 @@ def _log_solver(solution: Solution) -> None:
     log.log(level, "%s: the image is %s", title, describe(facts))
 
 
-def logged(solution: Solution) -> Solution:
+def logged(store: GridStore, solution: Solution) -> Solution:
     facts = solution.summary
     if facts["band"] == solution.model.bands[0]:
         _log_solver(solution)
-    log.info(
-        "band %d: flux %.5g Jy, residual rms %.3g Jy/beam",
-        facts["band"],
-        facts["flux"],
-        facts["residual_rms"],
-    )
+    for stokes, own in {"I": facts, **facts.get("stokes", {})}.items():
+        log.log(
+            logging.INFO if len(store.bands) <= MOST_LOGGED else logging.DEBUG,
+            "band %d%s: flux %.5g Jy, residual rms %.3g Jy/beam",
+            facts["band"],
+            f", Stokes {stokes}" * (store.stokes != "I"),
+            own["flux"],
+            own["residual_rms"],
+        )
     return solution

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain, product
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,8 @@ from pfb_airi.core import Array
 from pfb_airi.io import gains, images, points, source_list
 from pfb_airi.io.atomic import Stage
 from pfb_airi.io.ecsv import Column
-from pfb_airi.io.fits import BEAM_UNIT, MODEL_UNIT, beam_cards, write_plane
+from pfb_airi.io.fits import BEAM_UNIT, MODEL_UNIT, beam_cards
+from pfb_airi.io.image_writer import ImageWriter
 from pfb_airi.io.names import MFS
 from pfb_airi.io.points import Series
 from pfb_airi.io.stores import GridStore
@@ -26,12 +29,9 @@ from pfb_airi.runs.grades import Verdict
 from pfb_airi.runs.job import Job
 from pfb_airi.runs.solution import Solution
 
-KINDS = (
-    "model",
-    "diffuse",
-    "terms",
-    "residual",
-)  # of image that a solver writes; terms only if it has several
+# The kinds of image that a solver writes: terms only if it has several, and continuum only beside lines.
+KINDS = ("model", "diffuse", "terms", "residual", "continuum")
+Key = tuple[str, str]  # a kind of image, and its Stokes parameter
 
 
 def other_files(options: Solving) -> list[str]:
@@ -58,8 +58,9 @@ def _overall(bands: list[dict[str, Any]]) -> dict[str, Any]:
     }
 
 
-def _frequency(store: GridStore, band: int) -> float:
-    return float(images.band_header(store, band)["CRVAL3"])
+def _sensitivity(store: GridStore, band: int) -> Array:
+    """What turns the sky into the flat-noise sky: 1, unless this is a mosaic."""
+    return store.image(band, "sensitivity") if store.primary_beam else np.ones((), np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +77,7 @@ class _Shown:
         alone = len(facts) == sum(bool(band.samples) for band in store.bands)
         band = MFS if alone else fitted.bands[0]
         share = sum(item.mfs_weight for item in facts) / sum(item.mfs_weight for item in store.bands)
-        shown = [_frequency(store, band), *(item.frequency for item in facts)]
+        shown = [images.band_frequency(store, band), *(item.frequency for item in facts)]
         low, high = fitted.channel_range or frequency_range(facts)
         limits = float(min(low, *shown)), float(max(high, *shown))
         series = Series(
@@ -93,15 +94,17 @@ class _Shown:
         diffuse = self.model.diffuse(frequency)
         return diffuse + combine(self.model.series.at(frequency), self.drawn), diffuse
 
-    def band_images(self, store: GridStore, band: int, residual: Array) -> Array:
+    def band_images(self, store: GridStore, band: int, residual: Array) -> tuple[Array, Array, Array]:
         model, diffuse = self.images(frequency := store.bands[band].frequency)
         # Keeping the spectra positive moves a little flux between bands, and their residuals must show it.
         if len(self.fitted.bands) > 1 and len(self.fitted.planes) > 1:
             lost = self.fitted.diffuse(frequency) - diffuse
             lost[np.abs(lost) < 1e-5 * diffuse] = 0  # this much is only rounding
             if lost.any():
-                residual = residual + convolve_with_psf(lost, store.image(band, "psf"))
-        return np.stack([model, diffuse, residual])
+                residual = residual + convolve_with_psf(
+                    lost * _sensitivity(store, band), store.image(band, "psf")
+                )
+        return model, diffuse, residual
 
 
 def _run_cards(job: Job, run_id: str, facts: dict[str, Any]) -> dict[str, Any]:
@@ -121,84 +124,142 @@ def _run_cards(job: Job, run_id: str, facts: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _write_terms(stage: Stage, job: Job, run_id: str, model: SeriesModel) -> None:
-    store, series = job.store, model.series
-    header = images.band_header(store, series.band)
-    header.update(CTYPE3="TERM", CRVAL3=0.0, CDELT3=1.0, CUNIT3="", RUNID=run_id, BUNIT=MODEL_UNIT)
-    header[saved_model.TERMS_VERSION_CARD] = saved_model.TERMS_VERSION, "version of this file's format"
-    header["REFFREQ"] = series.reference, "[Hz] plane k multiplies ln(nu / REFFREQ)^k"
-    header["FITLOW"] = series.low, "[Hz] the spectra hold from here"
-    header["FITHIGH"] = series.high, "[Hz] to here"
-    path = images.image_path(job.options.prefix, "terms", series.band, len(store.bands))
-    write_plane(stage(path), model.planes, header)
+class _Results:
+    """Takes one band's solution after another. Models here are those of the sky, without any sensitivity."""
+
+    def __init__(self, job: Job, writer: ImageWriter) -> None:
+        self.job, self.store, self.writer, self.run_id = job, job.store, writer, job.fingerprint(0)[:16]
+        self.beams, self.listed = (
+            psf_beams(job.store),
+            ListedSky(job.store, images.band_frequency(job.store, MFS)),
+        )
+        self.bands: list[dict[str, Any]] = []
+        self.tables: list[dict[str, Column]] = []
+        self.series: list[Series] = []
+        self.calibrations: list[Calibration] = []
+        self.shown: _Shown | None = None
+
+    def _write_terms(self, model: SeriesModel) -> None:
+        series, header = model.series, images.band_header(self.store, model.series.band)
+        header.update(CTYPE3="TERM", CRVAL3=0.0, CDELT3=1.0, CUNIT3="", RUNID=self.run_id, BUNIT=MODEL_UNIT)
+        header[saved_model.TERMS_VERSION_CARD] = saved_model.TERMS_VERSION, "version of this file's format"
+        header["REFFREQ"] = series.reference, "[Hz] plane k multiplies ln(nu / REFFREQ)^k"
+        header["FITLOW"] = series.low, "[Hz] the spectra hold from here"
+        header["FITHIGH"] = series.high, "[Hz] to here"
+        self.writer.write_file(self.writer.names.path("terms", series.band), model.planes, header)
+
+    def _show(self, solution: Solution) -> _Shown:
+        if self.shown is None or solution.model is not self.shown.fitted:
+            self.shown = shown = _Shown.of(solution.model, self.store)
+            self.calibrations.extend(filter(None, [solution.calibration]))
+            self.series.append(shown.model.series)
+            self.tables.append(catalogue.model_columns(shown.fitted, shown.model.series))
+            self.listed.add(shown.model)
+            if len(shown.model.planes) > 1 and "I" in self.store.stokes:
+                self._write_terms(shown.model)
+        return self.shown
+
+    def images_of(self, solution: Solution) -> dict[Key, Array]:
+        self.bands.append(solution.summary)
+        model, diffuse, residual = self._show(solution).band_images(
+            self.store, solution.band, solution.residual
+        )
+        found, sensitivity = dict[Key, Array](), _sensitivity(self.store, solution.band)
+        if solution.line is not None:
+            found["continuum", "I"], line = model, solution.line / sensitivity
+            model, diffuse = (
+                (line, line) if self.job.options.subtract_continuum else (model + line, diffuse + line)
+            )
+        found |= {("model", "I"): model, ("diffuse", "I"): diffuse, ("residual", "I"): residual}
+        for stokes, fit in solution.polarised.items():
+            found |= {("model", stokes): fit.model / sensitivity, ("residual", stokes): fit.residual}
+        return {key: image for key, image in found.items() if key[1] in self.store.stokes}
+
+    def _parts(self, band: int, stokes: str, has_line: bool) -> dict[str, Any]:
+        """The cards that say what a model's companion files add to its pixels."""
+        count, terms = 0, 1
+        if stokes == "I" and not has_line and not self.writer.names.in_cube("model", band):
+            if band == MFS and len(self.series) > 1:
+                count = sum(len(table["x"].values) for table in self.tables)
+            elif self.shown and (band == MFS or self.store.bands[band].samples):
+                count, terms = len(self.shown.model.components), len(self.shown.model.planes)
+        return {
+            saved_model.POINTS_CARD: (count, "fitted components, inside and outside"),
+            saved_model.TERMS_CARD: (terms, "spectral terms of the diffuse emission"),
+        }
+
+    def write(self, band: int, found: dict[Key, Array], sensitivity: Array) -> None:
+        has_line, facts = (
+            ("continuum", "I") in found,
+            _overall(self.bands if band == MFS else self.bands[-1:]),
+        )
+        if band == MFS and self.shown and len(self.series) == 1 and ("model", "I") in found and not has_line:
+            # A curved spectrum's mean over the bands is not its value at their mean frequency.
+            found["model", "I"], found["diffuse", "I"] = self.shown.images(
+                images.band_frequency(self.store, MFS)
+            )
+        common = _run_cards(self.job, self.run_id, facts) | beam_cards(self.beams[band])
+        for (kind, stokes), image in found.items():
+            cards = common | {"BUNIT": BEAM_UNIT if kind == "residual" else MODEL_UNIT}
+            if has_line and kind in ("model", "residual") and stokes == "I":
+                cards["CONTSUB"] = self.job.options.subtract_continuum, "whether the continuum is left out"
+            if kind == "model":
+                cards[saved_model.BAND_CARD] = band, "number of the band; -1: all together"
+                parts = self._parts(band, stokes, has_line)
+                if beam := self.store.primary_beam:
+                    self.writer.write("model-pb", band, image, stokes, **cards | parts, PBMODEL=beam)
+                    parts = {saved_model.POINTS_CARD: 0, saved_model.TERMS_CARD: 1}
+                cards |= parts
+            if kind != "diffuse" or not self.writer.names.in_cube(kind, band):
+                flat = image * sensitivity if kind in ("model", "continuum") and sensitivity.ndim else image
+                self.writer.write(kind, band, flat, stokes, **cards)
+
+    def write_tables(self, stage: Stage) -> None:
+        prefix, listed = self.job.options.prefix, self.listed
+        points.write_points(
+            stage(images.after(prefix, points.ENDING)),
+            catalogue.table_columns(self.tables, self.series),
+            self.series,
+            self.run_id,
+            prefix=prefix.name,
+            reference_frequency=listed.reference,
+            frame=self.store.geometry.centre.frame,
+        )
+        source_list.write_source_list(
+            stage(images.after(prefix, source_list.ENDING)), listed.sources(), listed.reference
+        )
+        if self.calibrations:
+            path = stage(images.after(prefix, gains.ENDING))
+            gains.write_gains(path, self.store, self.calibrations, prefix, self.run_id)
 
 
 def write_results(stage: Stage, job: Job, solved: Iterator[Solution]) -> dict[str, Any]:
     """`solved` gives the bands that have data, in order. Returns the figures for the summary."""
-    store, prefix, run_id = job.store, job.options.prefix, job.fingerprint(0)[:16]
-    beams, bands, listed = psf_beams(store), list[dict[str, Any]](), ListedSky(store, _frequency(store, MFS))
-    tables, series = list[dict[str, Column]](), list[Series]()
-    shown: _Shown | None = None
-    calibrations: list[Calibration] = []
+    store = job.store
+    with ImageWriter(stage, job.options.prefix, store) as writer:
+        results, first = _Results(job, writer), next(solved)
+        keys = [("continuum", "I")] * (first.line is not None) + [("diffuse", "I")]
+        keys = [
+            key for key in (*keys, *product(("model", "residual"), store.stokes)) if key[1] in store.stokes
+        ]
+        solved = chain([first], solved)
 
-    def band_images(index: int) -> Array:
-        nonlocal shown
-        if not (band := store.bands[index]).samples:
-            bands.append({"band": index, "frequency": band.frequency, "empty": True})
-            return np.zeros((3, *store.geometry.shape), np.float32)
-        bands.append((solution := next(solved)).summary)
-        if shown is None or index not in shown.fitted.bands:
-            shown = _Shown.of(solution.model, store)
-            calibrations.extend(filter(None, [solution.calibration]))
-            series.append(shown.model.series)
-            tables.append(catalogue.model_columns(shown.fitted, series[-1]))
-            listed.add(shown.model)
-            if len(shown.model.planes) > 1:
-                _write_terms(stage, job, run_id, shown.model)
-        return shown.band_images(store, index, solution.residual)
+        def band_images(index: int) -> Array:
+            if not (band := store.bands[index]).samples:
+                results.bands.append({"band": index, "frequency": band.frequency, "empty": True})
+                return np.zeros((len(keys), *store.geometry.shape), np.float32)
+            found = results.images_of(next(solved))
+            return np.stack([found[key] for key in keys])
 
-    for band, (model, diffuse, residual) in images.with_mfs(store, band_images):
-        facts, header = _overall(bands if band == MFS else bands[-1:]), images.band_header(store, band)
-        count, terms = 0, 1
-        if band == MFS and len(series) > 1:
-            count = sum(len(table["x"].values) for table in tables)
-        elif shown and header["IMGWT"]:
-            count, terms = len(shown.model.components), len(shown.model.planes)
-            if (
-                band == MFS
-            ):  # a curved spectrum's mean over the bands is not its value at their mean frequency
-                model, diffuse = shown.images(header["CRVAL3"])
-        cards = _run_cards(job, run_id, facts) | beam_cards(beams[band])
-        parts = {
-            saved_model.BAND_CARD: (band, "number of the band; -1: all together"),
-            saved_model.POINTS_CARD: (count, "fitted components, inside and outside"),
-            saved_model.TERMS_CARD: (terms, "spectral terms of the diffuse emission"),
-        }
-        for kind, image, more in (
-            ("model", model, {"BUNIT": MODEL_UNIT} | parts),
-            ("diffuse", diffuse, {"BUNIT": MODEL_UNIT}),
-            ("residual", residual, {"BUNIT": BEAM_UNIT}),
+        sensitivities = images.with_mfs(store, partial(_sensitivity, store))
+        for (band, stack), (_, sensitivity) in zip(
+            images.with_mfs(store, band_images), sensitivities, strict=True
         ):
-            write_plane(
-                stage(images.image_path(prefix, kind, band, len(store.bands))), image, header, **cards | more
-            )
+            results.write(band, found := dict(zip(keys, stack, strict=True)), sensitivity)
     next(solved, None)  # lets it log the last band and close its cluster
-    points.write_points(
-        stage(images.after(prefix, points.ENDING)),
-        catalogue.table_columns(tables, series),
-        series,
-        run_id,
-        prefix=prefix.name,
-        reference_frequency=listed.reference,
-        frame=store.geometry.centre.frame,
-    )
-    source_list.write_source_list(
-        stage(images.after(prefix, source_list.ENDING)), listed.sources(), listed.reference
-    )
-    if calibrations:
-        gains.write_gains(stage(images.after(prefix, gains.ENDING)), store, calibrations, prefix, run_id)
-    return facts | {
-        "residual_rms": float(residual.std(dtype=float)),
-        "flux": float(model.sum(dtype=float)),
-        "bands": bands,
+    results.write_tables(stage)
+    return _overall(results.bands) | {
+        "residual_rms": float(found["residual", store.stokes[0]].std(dtype=float)),
+        "flux": float(found["model", store.stokes[0]].sum(dtype=float)),
+        "bands": results.bands,
     }

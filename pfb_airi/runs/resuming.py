@@ -1,8 +1,9 @@
 """The checkpoint of one solver: nested dictionaries of tensors, arrays and plain values."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -10,6 +11,8 @@ from torch import Tensor
 
 from pfb_airi.interfaces import Saved
 from pfb_airi.io import checkpoints
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -47,3 +50,11 @@ class Checkpoint:
             return {name: unpack(item) for name, item in value.items()}
 
         return unpack(values)
+
+
+def remembered(checkpoint: Checkpoint, kind: Callable[..., T], compute: Callable[[], T]) -> T:
+    """The result of `compute`, a dataclass of this `kind`, unless an interrupted run has saved it."""
+    if saved := checkpoint.load(torch.device("cpu")):
+        return kind(**saved)
+    checkpoint.save(vars(result := compute()))
+    return result

@@ -1,12 +1,13 @@
 """Putting a solver together from a job's store and options, or from its checkpoint."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
-from pfb_airi.algorithms import Setting
+from pfb_airi.algorithms import LINEAR, Setting
 from pfb_airi.calibration.gain_solver import GainSolver
 from pfb_airi.calibration.intervals import choose_intervals
 from pfb_airi.calibration.selfcal import SelfCalibration
@@ -15,7 +16,7 @@ from pfb_airi.cluster import Cluster
 from pfb_airi.core import Array, Band
 from pfb_airi.data.approximations import Approximations, choose_psfs
 from pfb_airi.data.coverage import Channels, joint_band, joint_image
-from pfb_airi.data.measurement import Measurement, Prediction
+from pfb_airi.data.measurement import Measurement, release
 from pfb_airi.data.reweighting import Reweighting
 from pfb_airi.data.term import VisibilityTerm
 from pfb_airi.fitting.artefacts import Artefacts
@@ -25,14 +26,14 @@ from pfb_airi.fitting.least_squares import Baselines
 from pfb_airi.fitting.outliers import Outliers
 from pfb_airi.fitting.outside import OutsideSources, search_grid
 from pfb_airi.fitting.spectral_terms import MoreTerms
-from pfb_airi.interfaces import Constraint, Fit, Refiner, Saved
+from pfb_airi.interfaces import Constraint, Fit, ImagePrior, Refiner, Saved
 from pfb_airi.operators import devices, norm
 from pfb_airi.operators.gains import Calibration
-from pfb_airi.operators.gridder import Gridder
 from pfb_airi.operators.noise import robust_rms
 from pfb_airi.operators.spectrum import SpectralBasis
 from pfb_airi.options.imaging import AiriOptions
-from pfb_airi.priors.constraints import Masked, Positive
+from pfb_airi.priors.constraints import Masked, Positive, Signed
+from pfb_airi.priors.guided import Guided
 from pfb_airi.priors.learned import Coverage
 from pfb_airi.priors.runner import Hardware
 from pfb_airi.priors.smooth_spectrum import SmoothSpectrum
@@ -45,12 +46,15 @@ from pfb_airi.solver.schedule import conditioning
 from pfb_airi.solver.state import State
 from pfb_airi.solver.stopping import Stopping
 
+NARROW = 0.003  # the rms of ln(frequency) under which joined bands start with a flat spectrum
+MOSTLY_NEGATIVE = 1.5, 7.0  # the depth of such a dirty image, over its peak and over its noise
 MOST_TERMS = 6  # of the spectrum of a very bright component
 # Term k of the spectrum takes gradient steps that are TERM_STEP / k times as long as the image's. One
 # baseline measures all the terms at once, so with full steps for each they would overshoot together.
 TERM_STEP = 0.35
 # Gains are solved for each time the noise level falls by this factor, before the sky can absorb their errors.
 CALIBRATING_FALL = 3.0
+PIXELS_PER_THREAD = 2**15  # with fewer, threads only wait for each other
 
 
 def choose_hardware(job: Job) -> Hardware:
@@ -61,19 +65,30 @@ def choose_hardware(job: Job) -> Hardware:
     return Hardware(chosen, native or options.precision == "bfloat16", options.facet_size)
 
 
-def _exact_norm(operator: Measurement, band: Band, basis: SpectralBasis) -> float:
+@contextmanager
+def working(job: Job, threads: int) -> Iterator[None]:
+    """Set torch's threads, and afterwards free the visibilities that this thread holds."""
+    devices.prepare_torch(min(threads, max(1, job.store.geometry.pixels // PIXELS_PER_THREAD)))
+    try:
+        yield
+    finally:
+        release()
+
+
+def _exact_norm(operator: Measurement, band: Band) -> float:
     """The published step of 1.98 / L leaves no room for the few percent by which `grid`'s L may be low."""
-    gridder = Gridder(operator.store.geometry, band.accuracy)
-
-    def hessian(image: Array) -> Array:
-        return operator.normal(Prediction(image[None], Components.none(), basis, gridder))[0]
-
-    return max(band.operator_norm, norm.largest_eigenvalue(hessian, gridder.geometry.shape, 100, 1e-5))
+    return max(
+        band.operator_norm,
+        norm.largest_eigenvalue(operator.image_of, operator.store.geometry.shape, 100, 1e-5),
+    )
 
 
-def _data_term(job: Job, operator: Measurement, device: torch.device, saved: Saved | None) -> VisibilityTerm:
+def data_term(
+    job: Job, operator: Measurement, device: torch.device, terms: int | None, saved: Saved | None = None
+) -> VisibilityTerm:
+    """`terms` is the number that the spectrum has; None if the solver is to add them as the data need."""
     band, channels = joint_band([job.store.bands[index] for index in operator.bands]), Channels.of(operator)
-    basis = SpectralBasis.orthonormal(channels.frequency, channels.weight, job.spectral_terms or MOST_TERMS)
+    basis = SpectralBasis.orthonormal(channels.frequency, channels.weight, terms or MOST_TERMS)
     # A gradient step on a plane whose spectrum is scaled by s is a step of s squared on the term.
     basis = basis.scaled(np.sqrt([1, *(TERM_STEP / term for term in range(1, len(basis)))]))
     artefacts = Components(**saved["artefacts"]) if saved else Components.none(len(basis))
@@ -85,9 +100,9 @@ def _data_term(job: Job, operator: Measurement, device: torch.device, saved: Sav
         )
         operator = replace(operator, weights=Reweighting.restored(saved["weights"]))
     else:
-        planes = min(len(basis), job.spectral_terms or min(2, len(operator.bands)))
+        planes = min(len(basis), terms or 1 + (len(operator.bands) > 1 and basis.spread > NARROW))
         if job.algorithm.published:
-            band = replace(band, operator_norm=_exact_norm(operator, band, basis))
+            band = replace(band, operator_norm=_exact_norm(operator, band))
         psfs = [] if job.algorithm.published else choose_psfs(job.store.geometry, band)
     approximations = Approximations.of(operator, band, psfs)
     data = VisibilityTerm(operator, band, basis, channels, approximations, device, planes, artefacts)
@@ -111,21 +126,48 @@ def _gain_refiners(job: Job, data: VisibilityTerm, beam: float) -> list[Refiner]
     return refiners
 
 
-def _refiners(job: Job, data: VisibilityTerm, compact: CompactSources) -> list[Refiner]:
+def _refiners(job: Job, data: VisibilityTerm, compact: CompactSources, signed: bool) -> list[Refiner]:
     if job.algorithm.published or not job.store.has_data:
         return []
-    refiners: list[Refiner] = (
-        [Artefacts(compact.psf, compact.baselines.width)] if job.options.fit_points else []
-    )
+    fit_points = job.options.fit_points and not signed
+    refiners: list[Refiner] = [Artefacts(compact.psf, compact.baselines.width)] if fit_points else []
     if job.options.drop_outliers:
         refiners.append(Outliers())
     if job.store.has_baselines:
         refiners += _gain_refiners(job, data, compact.baselines.width)
-    if job.options.fit_points:
+    if fit_points and not data.measurement.mosaic:  # the direct fit knows nothing of primary beams
         refiners.append(direct := DirectFit(compact.baselines))
         if wide := search_grid(data, compact.baselines):
             refiners.append(OutsideSources(direct, wide, max(robust_rms(compact.psf), 1e-5)))
     return refiners if job.spectral_terms else [*refiners, MoreTerms(compact.baselines.width)]
+
+
+def _is_signed(job: Job, dirty: Array, noise: float) -> bool:
+    if job.options.positive != "auto" or job.algorithm.published:
+        return job.options.positive == "false"
+    return float(-dirty.min()) > max(MOSTLY_NEGATIVE[0] * float(dirty.max()), MOSTLY_NEGATIVE[1] * noise)
+
+
+def _method(
+    job: Job, data: VisibilityTerm, hardware: Hardware, dirty: Array, signed: bool
+) -> tuple[Method, ImagePrior, CompactSources]:
+    """One without refiners, and the parts that it is made of."""
+    store, bands, band, mask = job.store, data.measurement.bands, data.band, job.mask()
+    signal, noise = (joint_image(store, bands, f"{kind}_density") for kind in ("signal", "noise"))
+    shortest = band.shortest_baseline * store.geometry.cell
+    coverage = Coverage(signal, noise, shortest, conditioning(band.operator_norm))
+    peak = float((np.abs(dirty) if signed else dirty).max()) / band.noise_level
+    prior = job.algorithm.prior(Setting(coverage, data.noise, peak, hardware, job.shelf))
+    constraint: Constraint = Signed() if signed else Positive()
+    compact = CompactSources(Baselines.of(signal, noise), joint_image(store, bands, "psf"), mask)
+    method = Method(
+        job.algorithm.schedule.for_norm(band.operator_norm),
+        SmoothSpectrum(prior, data.basis),
+        [constraint if mask is None else Masked(constraint, data.tensor(mask))],
+        # Signed pixels can hold a point anywhere.
+        fitter=compact if job.options.fit_points and not (job.algorithm.published or signed) else None,
+    )
+    return method, prior, compact
 
 
 @dataclass(frozen=True)
@@ -140,37 +182,43 @@ class Run:
     def of(
         job: Job, bands: Sequence[int], cluster: Cluster, hardware: Hardware, saved: Saved | None
     ) -> "Run":
-        store, mask = job.store, job.mask()
-        data = _data_term(job, Measurement.of(store, bands, cluster), hardware.devices[0], saved)
-        band, densities = (
-            data.band,
-            [joint_image(store, bands, f"{kind}_density") for kind in ("signal", "noise")],
-        )
-        coverage = Coverage(
-            densities[0],
-            densities[1],
-            band.shortest_baseline * store.geometry.cell,
-            conditioning(band.operator_norm),
-        )
-        peak = float(joint_image(store, bands, "dirty").max()) / band.noise_level
-        prior = job.algorithm.prior(Setting(coverage, data.noise, peak, hardware, job.shelf))
-        constraint: Constraint = Positive() if mask is None else Masked(Positive(), data.tensor(mask))
-        compact = CompactSources(Baselines.of(*densities), joint_image(store, bands, "psf"), mask)
-        method = Method(
-            job.algorithm.schedule.for_norm(band.operator_norm),
-            SmoothSpectrum(prior, data.basis),
-            [constraint],
-            _refiners(job, data, compact),
-            compact if job.options.fit_points and not job.algorithm.published else None,
-        )
+        store, dirty = job.store, joint_image(job.store, bands, "dirty")
+        signed = _is_signed(job, dirty, joint_band([store.bands[band] for band in bands]).image_noise)
+        terms = 1 if signed else job.spectral_terms
+        data = data_term(job, Measurement.of(store, bands, cluster), hardware.devices[0], terms, saved)
+        method, _, compact = _method(job, data, hardware, dirty, signed)
+        method = replace(method, refiners=_refiners(job, data, compact, signed))
+        del dirty
         if job.options.selfcal != "none":
             method = replace(method, refining_fall=CALIBRATING_FALL)
         if saved:
             method.prior.restore(saved["prior"])
-        solver = (
-            Solver(data, method, State.restored(saved["solver"])) if saved else _new_solver(job, data, method)
-        )
+            solver = Solver(data, method, State.restored(saved["solver"]))
+        else:
+            solver = _new_solver(job, data, method, _starting_sky(job, data, method))
         return Run(solver, hardware, compact.baselines)
+
+    @staticmethod
+    def on_image(
+        job: Job, data: VisibilityTerm, start: Array, guide: Array | None, signed: bool, free: bool
+    ) -> "Run":
+        """For a data term with a dirty image of its own. `start` and `guide` are in Jy/pixel.
+
+        With a `guide`, the prior is `Guided`, and has a `free` part or not.
+        """
+        assert data.dirty is not None
+        hardware, unit = choose_hardware(job), np.float32(data.band.noise_level)
+        method, prior, compact = _method(job, data, hardware, data.dirty, signed)
+        if guide is not None:
+            guided = Guided(data.tensor(guide / unit), prior if free else None)
+            schedule = (
+                method.schedule
+                if free or job.algorithm.published
+                else LINEAR.for_norm(data.band.operator_norm)
+            )
+            method = replace(method, prior=SmoothSpectrum(guided, data.basis), schedule=schedule)
+        sky = Sky(data.tensor(start[None] / unit), Components.none())
+        return Run(_new_solver(job, data, method, sky), hardware, compact.baselines)
 
     @property
     def data(self) -> VisibilityTerm:
@@ -220,8 +268,8 @@ def _starting_sky(job: Job, data: VisibilityTerm, method: Method) -> Sky[torch.T
     return Sky(sky.planes if drawn is None else sky.planes + drawn, Components.none(len(data.basis)))
 
 
-def _new_solver(job: Job, data: VisibilityTerm, method: Method) -> Solver:
-    options, unit, sky = job.options, data.band.noise_level, _starting_sky(job, data, method)
+def _new_solver(job: Job, data: VisibilityTerm, method: Method, sky: Sky[torch.Tensor]) -> Solver:
+    options, unit = job.options, data.band.noise_level
     noise = NoiseModel(
         (options.noise_level or unit) / unit, options.regularisation, fixed=bool(options.noise_level)
     )

@@ -1,34 +1,57 @@
 """What a finished solver found, in physical units."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from pfb_airi.core import Array, Geometry
+from pfb_airi.data.reweighting import Reweighting
 from pfb_airi.data.term import VisibilityTerm
 from pfb_airi.fitting.least_squares import NormalEquations
 from pfb_airi.fitting.surroundings import local_noise, local_uncertainty
 from pfb_airi.interfaces import Fit, Saved
-from pfb_airi.io.stores import GridStore
+from pfb_airi.io.stores import GridStore, band_group
 from pfb_airi.operators.drawing import in_image
 from pfb_airi.operators.gains import Calibration
 from pfb_airi.operators.spectrum import SpectralBasis
 from pfb_airi.products.fitted_model import FittedModel
+from pfb_airi.products.model_image import whole_image
 from pfb_airi.runs.grades import EMPTY_CAUSES, Verdict
 from pfb_airi.runs.setup import Run
+from pfb_airi.runs.signed import ImageFit
+from pfb_airi.runs.verdict import judge_line
 from pfb_airi.sky import Components
+
+
+def flat_noise_image(model: FittedModel, store: GridStore, band: int) -> Array:
+    """The whole model in a band, as the solver sees it: in a mosaic, that is times the sensitivity."""
+    image = whole_image(model, store.bands[band].frequency)
+    return image * store.image(band, "sensitivity") if store.primary_beam else image
+
+
+def _image_figures(fit: ImageFit) -> dict[str, Any]:
+    return {
+        "flux": float(fit.model.sum(dtype=float)),
+        "residual_rms": float(fit.residual.std(dtype=float)),
+        "iterations": fit.iterations,
+        "converged": fit.converged,
+    }
 
 
 @dataclass(frozen=True)
 class Solution:
-    """One band's result. Bands that were imaged together share their model."""
+    """One band's result. Bands that were imaged together share their model, which is the continuum."""
 
     model: FittedModel
     residual: Array  # Jy/beam
     summary: dict[str, Any]
-    calibration: Calibration | None = None
+    calibration: Calibration | None
+    weights: Reweighting  # of this band
+    line: Array | None = None  # Jy/pixel, beside the continuum, if the bands have lines
+    polarised: dict[str, ImageFit] = field(default_factory=dict)  # Stokes Q, U or V
 
     @staticmethod
     def of(
@@ -38,12 +61,13 @@ class Solution:
         residual: Array,
         figures: dict[str, Any],
         calibration: Calibration | None,
+        weights: Reweighting,
     ) -> "Solution":
         """`figures` are those of the solver, which `solver_figures` gives."""
         band = store.bands[index]
         components = model.components_at(band.frequency)
         points = components.flux[in_image(components, store.geometry.shape)].sum()
-        own = {
+        own: dict[str, Any] = {
             "band": index,
             "frequency": band.frequency,
             "thermal_rms": band.image_noise,
@@ -51,14 +75,39 @@ class Solution:
             "flux": float(model.diffuse(band.frequency).sum(dtype=float) + points),
         }
         # Bands that were imaged together have one history, which the first of them keeps.
-        return Solution(
-            model, residual, own | figures | ({} if index == model.bands[0] else {"history": []}), calibration
-        )
+        summary = own | figures | ({} if index == model.bands[0] else {"history": []})
+        return Solution(model, residual, summary, calibration, weights.for_bands({band_group(index): 1.0}))
+
+    @property
+    def band(self) -> int:
+        return self.summary["band"]
+
+    def image(self, store: GridStore) -> Array:
+        """All of its Stokes I, as the solver sees it."""
+        return flat_noise_image(self.model, store, self.band) + (0 if self.line is None else self.line)
+
+    def _summary_with(self, fits: Iterable[ImageFit]) -> dict[str, Any]:
+        if all(fit.converged for fit in fits):
+            return self.summary
+        return self.summary | {"converged": False, "status": "iteration cap"}
+
+    def with_line(self, fit: ImageFit, alone: bool) -> "Solution":
+        """`alone` says that the outputs leave the continuum out."""
+        summary, line = self._summary_with([fit]), _image_figures(fit)
+        flux = line["flux"] + (0 if alone else summary["flux"])
+        verdict = judge_line(fit.residual, summary)
+        own = {"flux": flux, "residual_rms": line["residual_rms"], "line": line}
+        return replace(self, residual=fit.residual, summary=summary | own | vars(verdict), line=fit.model)
+
+    def with_polarisation(self, fits: dict[str, ImageFit]) -> "Solution":
+        figures = {"stokes": {stokes: _image_figures(fit) for stokes, fit in fits.items()}}
+        return replace(self, summary=self._summary_with(fits.values()) | figures, polarised=fits)
 
     def saved(self) -> Saved:
         parts = {name: vars(getattr(self.model, name)) for name in ("basis", "components", "errors")}
         model = vars(self.model) | parts | {"geometry": None}
-        return vars(self) | {"model": model, "calibration": self.calibration and self.calibration.saved()}
+        calibration = self.calibration and self.calibration.saved()
+        return vars(self) | {"model": model, "calibration": calibration, "weights": self.weights.saved()}
 
     @staticmethod
     def restored(saved: Saved, geometry: Geometry) -> "Solution":
@@ -70,10 +119,17 @@ class Solution:
             "bands": tuple(model["bands"]),
         }
         calibration = saved["calibration"] and Calibration.restored(saved["calibration"], geometry)
-        return Solution(FittedModel(**model), saved["residual"], saved["summary"], calibration)
+        return Solution(
+            FittedModel(**model),
+            saved["residual"],
+            saved["summary"],
+            calibration,
+            Reweighting.restored(saved["weights"]),
+        )
 
 
 def fitted_model(run: Run, fit: Fit) -> FittedModel:
+    """That of a mosaic is the sky itself, without the sensitivity."""
     state, data = run.solver.state, run.data
     sky, unit = fit.sky, data.band.noise_level
     errors = components = sky.components
@@ -82,17 +138,30 @@ def fitted_model(run: Run, fit: Fit) -> FittedModel:
         noise = local_noise(fit, data, components.position, baselines.beam[1])
         noise = local_uncertainty(fit, noise, components, baselines.width)
         errors = NormalEquations(components, run.baselines, data.basis.scales).errors(noise)
+    planes, components = (
+        sky.planes.cpu().numpy() * np.float32(unit),
+        (components + data.artefacts).scaled(unit),
+    )
+    errors = (errors + Components(*map(np.zeros_like, vars(data.artefacts).values()))).scaled(unit)
+    if mosaic := data.measurement.mosaic:
+        gains = 1 / mosaic.sensitivity_at(components)[:, None]
+        planes, components, errors = (
+            planes / mosaic.sensitivity,
+            components.scaled(gains),
+            errors.scaled(gains),
+        )
     return FittedModel(
         data.geometry,
         data.measurement.bands,
         data.basis,
-        sky.planes.cpu().numpy() * np.float32(unit),
-        (components + data.artefacts).scaled(unit),
-        (errors + Components(*map(np.zeros_like, vars(data.artefacts).values()))).scaled(unit),
+        planes,
+        components,
+        errors,
         data.channels.highest,
         data.band.image_noise * state.noise.excess,
         data.channels.range,
         len(data.artefacts),
+        run.solver.method.constraints[0].signed,
     )
 
 

@@ -14,16 +14,17 @@ from pfb_airi.data.blocks import gridding_bytes
 from pfb_airi.io import gains, images
 from pfb_airi.io.atomic import write_json
 from pfb_airi.io.claims import current_claim
-from pfb_airi.io.names import MFS
 from pfb_airi.io.stores import GridStore
 from pfb_airi.operators.devices import choose_devices
 from pfb_airi.options.declare import recorded
 from pfb_airi.options.imaging import Solving, UsaraOptions
 from pfb_airi.priors.shelf import Member
 from pfb_airi.resources import require_memory
-from pfb_airi.runs.deconvolution import solve_band, solve_jointly
+from pfb_airi.runs.deconvolution import solve_band
 from pfb_airi.runs.job import Job
+from pfb_airi.runs.joined import solve_jointly
 from pfb_airi.runs.messages import logged
+from pfb_airi.runs.polarisation import with_polarisation
 from pfb_airi.runs.results import KINDS, other_files, write_results
 from pfb_airi.runs.solution import Solution
 from pfb_airi.version import VERSION
@@ -32,8 +33,6 @@ log = logging.getLogger(__name__)
 SUMMARY_VERSION = 1
 PLANE_BYTES = 70  # for each pixel of each further spectral term
 T = TypeVar("T")
-# What was made from an earlier model of the same prefix no longer describes it.
-DERIVED = ("image", "image-pb", "alpha", "alpha-error", "uncertainty", "mean", "std")
 
 
 def check_memory(
@@ -78,23 +77,33 @@ def over_bands(job: Job, cluster: Cluster, task: Callable[[Job, Cluster | None, 
     return outer.map(partial(task, job, inner), job.bands_with_data)
 
 
+def _intensities(job: Job, cluster: Cluster) -> Iterator[Solution]:
+    joined = False
+    for solution in solve_jointly(job, cluster) if job.joins_bands else ():
+        joined = True
+        yield solution
+    if not joined:
+        yield from over_bands(job, cluster, solve_band)
+
+
 def solutions(job: Job) -> Generator[Solution, None, None]:
     """The solution of each band that has data, in order."""
     with connected(job) as cluster:
-        joined = False
-        for solution in solve_jointly(job, cluster) if job.joins_bands else ():
-            joined = True
-            yield logged(solution)
-        if not joined:
-            yield from map(logged, over_bands(job, cluster, solve_band))
+        solved = _intensities(job, cluster)
+        if job.store.stokes != "I":
+            solved = with_polarisation(job, cluster, solved)
+        yield from map(partial(logged, job.store), solved)
 
 
 def solve(options: UsaraOptions, members: list[Member]) -> dict[str, Any]:
     started, job = time.perf_counter(), Job(GridStore.open(options.grid), options, members)
     store, algorithm = job.store, job.algorithm.name
-    images.check_writable(options.prefix, KINDS, len(store.bands), *other_files(options))
+    kinds, layout = (*KINDS, *["model-pb"] * bool(store.primary_beam)), images.names_of(options.prefix, store)
+    images.check_writable(
+        options.prefix, kinds, layout.bands, *other_files(options), stokes=layout.stokes, cube=layout.cube
+    )
     with (
-        images.replacing(options.prefix, (*KINDS, *DERIVED)) as stage,
+        images.replacing(options.prefix, (*KINDS, *images.DERIVED)) as stage,
         closing(solutions(job)) as solved,
     ):
         path = stage(images.after(options.prefix, "summary.json"))
@@ -104,6 +113,5 @@ def solve(options: UsaraOptions, members: list[Member]) -> dict[str, Any]:
         write_json(path, summary)
     if options.selfcal == "none":
         current_claim().remove_stale(images.after(options.prefix, gains.ENDING))
-    for index in (*job.bands_with_data, MFS):
-        job.checkpoint_path(index).unlink(missing_ok=True)
+    job.remove_checkpoints()
     return summary

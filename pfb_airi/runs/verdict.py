@@ -1,6 +1,7 @@
 """Judging a finished run by its residual, and finding the likely cause if it is bad."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from pfb_airi.data.term import VisibilityTerm
 from pfb_airi.fitting.least_squares import Baselines
 from pfb_airi.fitting.outside import brightest_beyond
 from pfb_airi.interfaces import Fit
+from pfb_airi.operators.noise import robust_rms
 from pfb_airi.runs.grades import ADVICE, Verdict
 from pfb_airi.solver.noise_model import HIGHEST_DYNAMIC_RANGE, residual_rms
 
@@ -60,7 +62,7 @@ def judge(fit: Fit, baselines: Baselines, converged: bool, mask: Array | None) -
     residual, model = fit.residual[0], fit.sky.planes[0]
     fluxes = fit.sky.components.flux[:, 0]
     # Simulations may have no noise at all.
-    brightest = max(float(model.max()), fluxes.max(initial=0)) / data.band.operator_norm
+    brightest = max(float(model.abs().max()), fluxes.max(initial=0)) / data.band.operator_norm
     weights = data.measurement.weights  # data that have lost their weight no longer lower the noise
     kept = 1 - sum(weights.shares[band] * lost for band, lost in weights.lost.items())
     thermal = max(data.noise / math.sqrt(max(kept, 1e-3)), brightest / HIGHEST_DYNAMIC_RANGE)
@@ -68,7 +70,7 @@ def judge(fit: Fit, baselines: Baselines, converged: bool, mask: Array | None) -
     values = residual.cpu().numpy()[... if mask is None else mask] * data.band.operator_norm
     highest, lowest = float(values.max()), float(-values.min())
     peak, antenna = max(highest, lowest), ""
-    if peak > DETECTED * data.flux_noise and float(model.sum()) + fluxes.sum() < EMPTY * peak:
+    if peak > DETECTED * data.flux_noise and float(model.abs().sum()) + fluxes.sum() < EMPTY * peak:
         cause = "absorption" if lowest > 2 * highest else "empty model" if converged else "iteration cap"
     elif factor <= FAIR:
         return Verdict("good" if factor <= GOOD else "fair", factor)
@@ -77,3 +79,14 @@ def judge(fit: Fit, baselines: Baselines, converged: bool, mask: Array | None) -
     else:
         cause, antenna = _cause(fit, data, baselines)
     return Verdict("bad", factor, cause, ADVICE[cause].format(antenna=antenna))
+
+
+def judge_line(residual: Array, figures: dict[str, Any]) -> Verdict:
+    """For one band of a cube with lines. `figures` are its summary, with the verdict on the continuum."""
+    factor = robust_rms(residual, centre=0) / figures["thermal_rms"]
+    if factor <= FAIR:
+        return Verdict("good" if factor <= GOOD else "fair", factor)
+    if figures["cause"] not in ("", "line"):
+        return Verdict("bad", factor, figures["cause"], figures["advice"])
+    cause = "unknown" if figures["converged"] else "iteration cap"
+    return Verdict("bad", factor, cause, ADVICE[cause])

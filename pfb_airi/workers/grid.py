@@ -5,6 +5,8 @@ import logging
 import math
 import time
 from functools import partial
+from itertools import product
+from pathlib import Path
 from typing import Any
 
 from pfb_airi.cluster import Cluster, connect
@@ -12,22 +14,42 @@ from pfb_airi.core import ARCSEC, LIGHT_SPEED, Array, Geometry
 from pfb_airi.data import measurement
 from pfb_airi.data.blocks import gridding_bytes
 from pfb_airi.data.measurement import Measurement
-from pfb_airi.data.weights import weigh_band
+from pfb_airi.data.mosaic import Pointings
+from pfb_airi.data.polarised import check_stokes
+from pfb_airi.data.weights import BandWriter
 from pfb_airi.defaults import default_cell
 from pfb_airi.errors import InputError
 from pfb_airi.io import images, stores
+from pfb_airi.io.atomic import Stage
 from pfb_airi.io.fits import BEAM_UNIT, beam_cards
+from pfb_airi.io.image_writer import ImageWriter, check_cube
 from pfb_airi.io.spool import spooling
 from pfb_airi.io.stores import GridStore, VisStore
 from pfb_airi.operators.weighting import Weighting
 from pfb_airi.options.declare import recorded
 from pfb_airi.options.imaging import Gridding, GridOptions
 from pfb_airi.products.psf_beams import psf_beams
-from pfb_airi.progress import progress
+from pfb_airi.progress import MOST_LOGGED, progress
 from pfb_airi.resources import require_memory
 
 log = logging.getLogger(__name__)
-LARGEST_AUTOMATIC_SIZE = 4096
+LARGEST_AUTOMATIC_SIZE = 4096  # for one pointing
+MOSAIC_EDGE = 0.1  # the power down to which the default grid holds every pointing's beam
+KINDS = ("dirty", "psf", "sensitivity")  # of image; the last is for mosaics
+
+
+def mosaic_beam(vis: VisStore, options: Gridding) -> str | None:
+    """The primary beam that the operator applies to each pointing; None unless the data are a mosaic."""
+    if vis.observation.pointings == 1:
+        return None
+    if (choice := (options.primary_beam or "auto").lower()) == "none" or not vis.sets:
+        log.warning("joining %d pointings without their primary beams", vis.observation.pointings)
+        return None
+    return choice
+
+
+def _pointings(vis: VisStore, beam: str | None) -> Pointings | None:
+    return Pointings.of(vis.sets, beam, vis.bands[0].frequency) if beam else None
 
 
 def choose_geometry(vis: VisStore, options: Gridding) -> Geometry:
@@ -39,7 +61,13 @@ def choose_geometry(vis: VisStore, options: Gridding) -> Geometry:
         raise InputError("no baseline has a length on the sky, so there is nothing to image")
     cell = options.scale or default_cell(1 / longest)
     size = options.size
-    if size is None:
+    if size is None and (pointings := _pointings(vis, mosaic_beam(vis, options))):
+        extent = pointings.extent(
+            Geometry(1, 1, cell, vis.observation.centre), vis.bands[0].frequency, MOSAIC_EDGE
+        )
+        width, height = (max(128, 64 * math.ceil(side / cell / 64)) for side in extent)
+        size = width, height
+    elif size is None:
         wavelength, dish = LIGHT_SPEED / vis.bands[0].frequency, vis.observation.dish
         field = min(1.5 * wavelength / dish, 1) if dish > 0 else 1
         # A few samples cannot map a whole primary beam, as in VLBI.
@@ -54,20 +82,84 @@ def choose_geometry(vis: VisStore, options: Gridding) -> Geometry:
     return Geometry(*size, cell, vis.observation.centre)
 
 
-def _make_images(store: GridStore, cluster: Cluster | None, index: int, threads: int) -> tuple[Array, Array]:
+def _image_names(store: GridStore) -> dict[str, tuple[str, str | None]]:
+    """The name of each image in the store, and the kind and the Stokes parameter of its file."""
+    names: dict[str, tuple[str, str | None]] = {"dirty": ("dirty", "I"), "psf": ("psf", None)}
+    names |= {f"dirty_{stokes.lower()}": ("dirty", stokes) for stokes in store.stokes.removeprefix("I")}
+    return names | ({"sensitivity": ("sensitivity", None)} if store.primary_beam else {})
+
+
+def _make_images(store: GridStore, cluster: Cluster | None, index: int, threads: int) -> dict[str, Array]:
     operator = Measurement.of(store, [index], cluster or Cluster(threads, threads))
+    accuracy = min(store.bands[index].accuracy, 1e-5)
     try:
-        return operator.dirty(min(store.bands[index].accuracy, 1e-5)), operator.psf(1e-5, store.geometry)
+        made = {"sensitivity": operator.mosaic.sensitivity} if operator.mosaic else {}
+        made |= {
+            name: operator.dirty(accuracy, stokes)
+            for name, (_, stokes) in _image_names(store).items()
+            if stokes
+        }
+        return made | {"psf": operator.psf(1e-5, store.geometry)}
     finally:
         measurement.release()
+
+
+def _add_images(store: GridStore, cluster: Cluster, description: dict[str, Any]) -> None:
+    """Make the bands' images, and finish the store."""
+    usable = [index for index, band in enumerate(store.bands) if band.samples]
+    outer, inner = cluster.divide(len(usable))
+    # Workers read the weights from the store meanwhile, so images wait in a file of their own.
+    with (
+        spooling(store.path.parent, store.geometry.shape) as waiting,
+        progress("grid", len(store.bands), "bands") as report,
+    ):
+        for index, made in zip(usable, outer.map(partial(_make_images, store, inner), usable), strict=True):
+            for name, image in made.items():
+                waiting[index, name] = image
+            band = store.bands[index]
+            log.log(
+                logging.INFO if len(usable) <= MOST_LOGGED or index == usable[0] else logging.DEBUG,
+                "band %d: %.6g MHz, dirty peak %.5g Jy/beam, thermal rms %.3g Jy/beam, L %.4g, noise "
+                "level %.3g Jy/pixel",
+                index,
+                band.frequency / 1e6,
+                made["dirty"].max(),
+                band.image_noise,
+                band.operator_norm,
+                band.noise_level,
+            )
+            report(index + 1, "")
+        with stores.writing(store.path, "r+") as file:
+            for index, name in product(usable, _image_names(store)):
+                stores.write_image(file, index, name, waiting[index, name])
+            stores.describe(file, stores.GRID, store.fingerprint, description)
+
+
+def _write_images(stage: Stage, prefix: Path, store: GridStore) -> None:
+    beams = psf_beams(store)
+    with ImageWriter(stage, prefix, store) as writer:
+        for name, (kind, stokes) in _image_names(store).items():
+            if stokes and stokes not in store.stokes:
+                continue
+            for band, image in images.with_mfs(store, partial(store.image, name=name)):
+                cards: dict[str, Any] = {"BUNIT": BEAM_UNIT} | beam_cards(beams[band])
+                if kind == "sensitivity":
+                    cards = {"BUNIT": "", "BTYPE": "Sensitivity"}
+                writer.write(kind, band, image, stokes, **cards)
 
 
 def run(options: GridOptions) -> dict[str, Any]:
     started = time.perf_counter()
     vis = VisStore.open(options.vis)
     stores.check_replaceable(options.grid, stores.GRID)
-    images.check_writable(options.prefix, ("dirty", "psf"), len(vis.bands))
-    geometry = choose_geometry(vis, options)
+    images.check_writable(options.prefix, KINDS, len(vis.bands), stokes=options.stokes, cube=options.cube)
+    check_stokes(vis, options.stokes)
+    if options.cube:
+        check_cube(vis.bands)
+    geometry, beam = choose_geometry(vis, options), mosaic_beam(vis, options)
+    if pointings := _pointings(vis, beam):
+        models = ", ".join(dict.fromkeys(item.model for item in pointings.beams))
+        log.info("a mosaic of %d pointings, with the primary beam %s", len(pointings.beams), models)
     needed = gridding_bytes(geometry, max(band.samples for band in vis.bands)) * (options.workers or 1)
     require_memory(
         needed,
@@ -77,59 +169,35 @@ def run(options: GridOptions) -> dict[str, Any]:
     scheme, robust = options.weight
     robust = options.robust if robust is None else robust
     weighting = Weighting(geometry, scheme, robust, options.taper, options.min_uv, options.max_uv)
-    fingerprint = hashlib.sha256(repr([vis.fingerprint, weighting]).encode()).hexdigest()[:16]
+    settings = [vis.fingerprint, weighting, options.stokes, options.cube, beam]
+    fingerprint = hashlib.sha256(repr(settings).encode()).hexdigest()[:16]
     with (
         connect(options.threads, options.workers, options.scheduler) as cluster,
-        images.replacing(options.prefix, ("dirty", "psf")) as stage,
-        progress("grid", len(vis.bands), "bands") as report,
+        images.replacing(options.prefix, KINDS) as stage,
     ):
         path = stage(options.grid)
         with stores.writing(path, "w") as file:
-            bands = [
-                weigh_band(vis, index, weighting, file, cluster.threads) for index in range(len(vis.bands))
-            ]
-        store = GridStore(path, fingerprint, vis.observation, bands, geometry)
-        usable = [index for index, band in enumerate(bands) if band.samples]
-        if not usable:
+            writer = BandWriter(vis, file, weighting, options.stokes, pointings, cluster.threads)
+            bands = [writer.write(index) for index in range(len(vis.bands))]
+        if writer.aliased:
+            log.warning("dropped %d visibilities on baselines too long for the pixels", writer.aliased)
+        if writer.incomplete:
+            log.warning(
+                "dropped %d visibilities that lack a correlation for Stokes %s",
+                writer.incomplete,
+                options.stokes,
+            )
+        if not any(band.samples for band in bands):
             raise InputError(
-                "no visibility is left: the uv range or the taper excludes them all, or the pixels are too "
+                "no visibility is left: "
+                + f"the correlations for Stokes {options.stokes} are flagged, or " * bool(writer.incomplete)
+                + "the uv range or the taper excludes them all, or the pixels are too "
                 "coarse (the longest baseline needs --scale under "
                 f"{0.5 / max(vis.longest_baseline, 1) / ARCSEC:.3g}arcsec)"
             )
-        outer, inner = cluster.divide(len(usable))
-        # Workers read the weights from the store meanwhile, so images wait in a file of their own.
-        with spooling(path.parent, geometry.shape) as waiting:
-            made = outer.map(partial(_make_images, store, inner), usable)
-            for index, (dirty, psf) in zip(usable, made, strict=True):
-                band = bands[index]
-                waiting[index, "dirty"], waiting[index, "psf"] = dirty, psf
-                log.info(
-                    "band %d: %.6g MHz, dirty peak %.5g Jy/beam, thermal rms %.3g Jy/beam, L %.4g, noise "
-                    "level %.3g Jy/pixel",
-                    index,
-                    band.frequency / 1e6,
-                    dirty.max(),
-                    band.image_noise,
-                    band.operator_norm,
-                    band.noise_level,
-                )
-                report(index + 1, "")
-            with stores.writing(path, "r+") as file:
-                for index in usable:
-                    for name in ("dirty", "psf"):
-                        stores.write_image(file, index, name, waiting[index, name])
-                stores.describe(
-                    file, stores.GRID, fingerprint, store.description() | {"options": recorded(options)}
-                )
-        beams = psf_beams(store)
-        for kind in ("dirty", "psf"):
-            image_of = partial(store.image, name=kind)
-            images.write_bands(
-                stage,
-                options.prefix,
-                kind,
-                store,
-                image_of,
-                lambda i: {"BUNIT": BEAM_UNIT} | beam_cards(beams[i]),
-            )
+        store = GridStore(
+            path, fingerprint, vis.observation, bands, geometry, options.stokes, options.cube, beam
+        )
+        _add_images(store, cluster, store.description() | {"options": recorded(options)})
+        _write_images(stage, options.prefix, store)
     return store.description() | {"seconds": time.perf_counter() - started}

@@ -15,10 +15,10 @@ from pfb_airi.options import imaging
 from pfb_airi.options.declare import narrow, recorded
 from pfb_airi.options.reading import InitOptions
 from pfb_airi.priors.shelf import open_shelf
-from pfb_airi.products.primary_beam import check_choice, check_pointings
+from pfb_airi.products.primary_beam import check_choice
 from pfb_airi.products.starting_model import open_starting_model
 from pfb_airi.runs import results, solving
-from pfb_airi.runs.job import check_selfcal, read_mask
+from pfb_airi.runs.job import check_lines, check_selfcal, read_mask
 from pfb_airi.workers import grid, init, restore
 
 
@@ -34,32 +34,39 @@ def run(options: imaging.ImageOptions) -> dict[str, Any]:
     for path in (vis, gridded):
         claim.hold(path, writing=True)
         claim.stores.append(path)
-    kinds = ["dirty", "psf", *results.KINDS, "image", *(["image-pb"] if options.primary_beam else [])]
-    images.check_writable(options.prefix, kinds, options.bands, *results.other_files(options))
+    kinds = [*grid.KINDS, *results.KINDS, "image", *["image-pb", "model-pb"] * bool(options.primary_beam)]
+    layout: dict[str, Any] = {"stokes": options.stokes, "cube": options.cube}
+    images.check_writable(options.prefix, kinds, options.bands or 2, *results.other_files(options), **layout)
     algorithm = choose_algorithm(options.algorithm, options.plain)
     check_selfcal(options)
+    check_lines(options, options.bands, options.stokes)
     members = open_shelf(options.denoiser) if algorithm.uses_shelf else []
     stores.check_replaceable(gridded, stores.GRID)
     check_choice(options.primary_beam)
     if not options.scheduler:
         choose_devices(options.device)
         if options.size:
-            solving.check_memory(algorithm, Geometry(*options.size, 0.0), 0, options.bands, options)
+            solving.check_memory(algorithm, Geometry(*options.size, 0.0), 0, options.bands or 2, options)
 
     existed = vis.exists()
     timings = {"init": init.run(narrow(options, InitOptions, vis=vis))["seconds"]}
     try:
         store = stores.VisStore.open(vis)
-        check_pointings(options.primary_beam, store.observation)
+        bands = len(store.bands)
+        kinds += ["image-pb", "model-pb"] * (store.observation.pointings > 1) + [
+            *images.MOMENTS
+        ] * options.cube
+        images.check_writable(options.prefix, kinds, bands, **layout)
+        check_lines(options, bands, options.stokes)
         if not options.scheduler:
             geometry = grid.choose_geometry(store, options)
             solving.check_memory(
-                algorithm, geometry, max(band.samples for band in store.bands), options.bands, options
+                algorithm, geometry, max(band.samples for band in store.bands), bands, options
             )
             options = replace(options, size=(geometry.width, geometry.height), scale=geometry.cell)
             read_mask(options.mask, geometry)
             if options.initial_model:
-                open_starting_model(options.initial_model, geometry, options.bands)
+                open_starting_model(options.initial_model, geometry, bands)
         timings["grid"] = grid.run(narrow(options, imaging.GridOptions, vis=vis, grid=gridded))["seconds"]
     except PfbAiriError:
         if not existed:

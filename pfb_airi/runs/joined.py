@@ -1,0 +1,127 @@
+"""Deconvolving all the bands together: a continuum with a smooth spectrum, and any lines on top of it."""
+
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from pfb_airi.cluster import Cluster
+from pfb_airi.core import Array
+from pfb_airi.data.coverage import joint_image
+from pfb_airi.data.measurement import Measurement, release
+from pfb_airi.data.reweighting import Reweighting
+from pfb_airi.data.term import VisibilityTerm
+from pfb_airi.errors import InputError
+from pfb_airi.fitting.outliers import with_outliers_dropped
+from pfb_airi.io.names import MFS
+from pfb_airi.io.spool import spooling
+from pfb_airi.operators.gains import Calibration
+from pfb_airi.products.fitted_model import FittedModel
+from pfb_airi.products.series_model import frequency_range
+from pfb_airi.runs.deconvolution import figures_of, solved
+from pfb_airi.runs.job import Job
+from pfb_airi.runs.line_finding import LineFinder, Residuals
+from pfb_airi.runs.lines import solve_lines
+from pfb_airi.runs.solution import Solution, fitted_model
+
+log = logging.getLogger(__name__)
+
+FEWEST_LINE_FREE = 2  # bands, which give the continuum a slope
+
+
+@dataclass(frozen=True, eq=False)
+class _Continuum:
+    model: FittedModel
+    figures: dict[str, Any]
+    calibration: Calibration | None
+    weights: Reweighting  # of all the bands
+    brightness: Array  # Jy/beam
+    beam: float  # pixels
+    excess: float  # the noise and the errors in the data, over the thermal noise
+
+
+def _fit_continuum(job: Job, cluster: Cluster, bands: Sequence[int], residuals: Residuals) -> _Continuum:
+    """Fit it to `bands`, and put what it leaves of all the bands in `residuals`."""
+    started, store, everything = time.perf_counter(), job.store, list(bands) == list(residuals.bands)
+    checkpoint = job.checkpoint(MFS, "" if everything else "continuum")
+    with solved(job, bands, cluster, checkpoint, checkpoint.load(job.device)) as run:
+        checkpoint.save(run.saved())
+        state, fit = run.solver.state, run.result()
+        assert isinstance(data := fit.data, VisibilityTerm)
+        model, figures = fitted_model(run, fit), figures_of(job, run, fit, started)
+        sky, operator = data.prediction(state.checked_sky), data.measurement
+        if not everything:
+            operator = Measurement.of(store, residuals.bands, cluster, operator.weights)
+            operator = (
+                with_outliers_dropped(operator, sky) if job.options.drop_outliers else operator
+            ).for_display()
+            model = replace(
+                model,
+                bands=tuple(residuals.bands),
+                channel_range=frequency_range([store.bands[b] for b in residuals.bands]),
+            )
+        for band, residual in operator.band_residuals(sky):
+            residuals.images[band] = residual
+        brightness = joint_image(store, bands, "dirty") - fit.residual[0].cpu().numpy() * data.residual_unit
+        excess = state.noise.excess * state.noise.continuation
+        return _Continuum(
+            model, figures, run.calibration, operator.weights, brightness, run.baselines.width, excess
+        )
+
+
+def _without_continuum(job: Job, cluster: Cluster, first: _Continuum, residuals: Residuals) -> _Continuum:
+    """Keep only the weights and the gains of a fit, since it holds the mean of the lines."""
+    operator = Measurement.of(job.store, residuals.bands, cluster, first.weights)
+    for band, dirty in operator.band_residuals(operator.empty_sky(first.calibration)):
+        residuals.images[band] = dirty
+    release()
+    counts = dict.fromkeys(("components", "outside_sources", "artefact_components"), 0)
+    return replace(first, model=first.model.emptied(), figures=first.figures | counts | {"spectral_terms": 1})
+
+
+def solve_jointly(job: Job, cluster: Cluster) -> Iterator[Solution]:
+    """The solution of each band with data; or nothing, if the bands are better imaged apart."""
+    store, options, bands = job.store, job.options, job.bands_with_data
+    with spooling(options.prefix.parent, store.geometry.shape) as images:
+        residuals = Residuals(store, bands, images)
+        fit = _fit_continuum(job, cluster, job.line_free_bands or bands, residuals)
+        wanted = bool(options.line_free or options.subtract_continuum)
+        lines = None
+        if wanted or options.join_bands == "auto":
+            lines = LineFinder(residuals, fit.brightness, fit.beam, fit.excess).find()
+        if lines and lines.bands and not options.line_free:
+            free = sorted(set(bands) - set(lines.bands))
+            log.info(
+                "%d of the %d bands differ from a smooth spectrum, as a spectral line does",
+                len(lines.bands),
+                len(bands),
+            )
+            if len(free) >= FEWEST_LINE_FREE:
+                log.info("the continuum is fitted again, to the others; --line-free goes straight to that")
+                fit = _fit_continuum(job, cluster, free, residuals)
+            elif options.subtract_continuum:
+                raise InputError(
+                    "--subtract-continuum found a line in nearly every band: read more channels, or name the "
+                    "bands without one in --line-free"
+                )
+            elif lines.smoothing.width or store.cube:
+                log.info("too few are left to fit a continuum to, so each band's model has its own")
+                fit = _without_continuum(job, cluster, fit, residuals)
+            else:
+                log.info("so each band is imaged alone; --join-bands false goes straight to that")
+                return
+        solutions = (
+            Solution.of(store, band, fit.model, images[band], fit.figures, fit.calibration, fit.weights)
+            for band in bands
+        )
+        if not (lines and (lines.bands or wanted)):
+            yield from solutions
+            return
+        if lines.smoothing.width:
+            log.info("the lines are smooth over about %.2g bands", np.float64(2.4 * lines.smoothing.width))
+        fits = solve_lines(job, cluster, residuals, lines.smoothing, fit.model, fit.weights)
+        for solution, line in zip(solutions, fits, strict=True):
+            yield solution.with_line(line, options.subtract_continuum)

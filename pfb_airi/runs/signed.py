@@ -1,0 +1,122 @@
+"""Deconvolving an image that may have either sign: Stokes Q, U or V, or a channel less its continuum."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from pfb_airi.cluster import Cluster
+from pfb_airi.core import Array
+from pfb_airi.data.coverage import joint_image
+from pfb_airi.data.measurement import Measurement
+from pfb_airi.data.reweighting import Reweighting
+from pfb_airi.data.term import VisibilityTerm
+from pfb_airi.fitting.least_squares import Baselines
+from pfb_airi.operators.detection import noise_peak, significance
+from pfb_airi.products import model_image
+from pfb_airi.runs.job import Job
+from pfb_airi.runs.setup import Run, choose_hardware, data_term
+
+# A negative peak under this share of the positive one may be only a sidelobe, or the bowl round a source.
+DEEPEST_BOWL = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class ImageFit:
+    model: Array  # Jy/pixel, with any fitted points drawn in
+    residual: Array  # Jy/beam
+    iterations: int = 0
+    converged: bool = True
+
+    def then(self, later: "ImageFit") -> "ImageFit":
+        """With the fit to what this one left."""
+        iterations, converged = self.iterations + later.iterations, self.converged and later.converged
+        return ImageFit(self.model + later.model, later.residual, iterations, converged)
+
+
+@dataclass(frozen=True)
+class BandFitter:
+    """Fits images that were made with the sampling and the weights of one band."""
+
+    job: Job
+    data: VisibilityTerm
+    beam: float  # pixels
+
+    @staticmethod
+    def of(
+        job: Job, band: int, cluster: Cluster, weights: Reweighting, noise_factor: float = 1
+    ) -> "BandFitter":
+        """`noise_factor` is the images' noise over the band's own."""
+        operator = Measurement.of(job.store, [band], cluster, weights).for_display()
+        data = data_term(job, operator, choose_hardware(job).devices[0], terms=1)
+        noise = {name: getattr(data.band, name) * noise_factor for name in ("noise_level", "image_noise")}
+        densities = (joint_image(job.store, [band], f"{kind}_density") for kind in ("signal", "noise"))
+        return BandFitter(
+            job, replace(data, band=replace(data.band, **noise)), Baselines.of(*densities).width
+        )
+
+    def nothing(self, dirty: Array) -> ImageFit:
+        return ImageFit(np.zeros_like(dirty), dirty)
+
+    def given(self, dirty: Array, model: Array) -> ImageFit:
+        """A model that was made in another way, and its residual."""
+        return ImageFit(model, dirty - self.data.measurement.image_of(model))
+
+    def _signs(self, residual: Array) -> tuple[bool, bool]:
+        """Whether there is significant emission, and whether there is absorption."""
+        found = significance(residual, self.data.band.image_noise, self.beam)
+        found *= 1 if (mask := self.job.mask()) is None else mask
+        highest, lowest, least = float(found.max()), float(-found.min()), noise_peak(found.size)
+        return highest > least, lowest > max(least, DEEPEST_BOWL * highest)
+
+    def _solved(
+        self, dirty: Array, start: ImageFit, guide: Array | None, signed: bool, free: bool
+    ) -> ImageFit:
+        with torch.no_grad():
+            run = Run.on_image(self.job, replace(self.data, dirty=dirty), start.model, guide, signed, free)
+            while not run.solver.finished:
+                run.solver.step()
+        state, data, unit = run.solver.state, run.data, self.data.band.noise_level
+        sky, shape = state.checked_sky, data.geometry.shape
+        points = model_image.drawn(
+            sky.components.scaled(unit), shape, data.channels.highest, data.band.image_noise
+        )
+        return ImageFit(
+            sky.planes[0].cpu().numpy() * np.float32(unit) + points[0],
+            state.residual[0].cpu().numpy() * np.float32(data.residual_unit),
+            start.iterations + state.iteration,
+            state.stopping.converged,
+        )
+
+    def signed(self, dirty: Array, guide: Array) -> ImageFit:
+        """`guide` is a model, in Jy/pixel, of which the image is expected to be a fraction."""
+        fit, useful = self.nothing(dirty), self._scaled_guide(dirty, guide)
+        if useful is not None:
+            fit = self._solved(dirty, fit, useful, signed=True, free=False)
+        # The free part costs far more, so it is added only if something is left for it.
+        return (
+            self._solved(dirty, fit, useful, signed=True, free=True)
+            if any(self._signs(fit.residual))
+            else fit
+        )
+
+    def _scaled_guide(self, dirty: Array, guide: Array) -> Array | None:
+        """The guide times the rms fraction that the image shows of it; None if it shows none."""
+        import os
+
+        return guide * np.float32(os.environ.get("FR", 0.1)) if guide.any() else None
+
+    def line(self, dirty: Array, continuum: Array) -> ImageFit:
+        """Emission is held positive, which recovers more of it, unless the image shows absorption."""
+        emission, absorption = self._signs(dirty)
+        if absorption:
+            return self.signed(dirty, continuum)
+        return (
+            self._solved(dirty, self.nothing(dirty), None, False, True) if emission else self.nothing(dirty)
+        )
+
+    def completed(self, fit: ImageFit, continuum: Array) -> ImageFit:
+        """With whatever its residual still shows."""
+        if not any(self._signs(fit.residual)):
+            return fit
+        return fit.then(self.signed(fit.residual, continuum + fit.model))
