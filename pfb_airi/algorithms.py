@@ -68,8 +68,6 @@ USARA = Algorithm(
     lambda setting, published: SaraPrior(setting.hardware.devices[0], setting.noise, published),
     bytes_per_pixel=260,
 )
-# A Gaussian prior has one solution, whichever way it is reached, so its noise level need not start high.
-LINEAR = Schedule(round=8, tolerance=1e-3, momentum=0.8, prior_bias=0.02)
 PUBLISHED_SCHEDULE = Schedule(round=1, tolerance=1e-5, step_size=PUBLISHED_STEP, prior_bias=0.12)
 
 

@@ -119,7 +119,7 @@ class Solving(Distributed):
     subtract_continuum: bool = option(
         "bool", "Leave the continuum out of the bands' models and images, which then show only lines.", False
     )
-    positive: str = option(
+    positivity: str = option(
         "str",
         "Hold the Stokes I continuum positive (true), or allow both signs (false). auto allows both if the "
         "dirty image is mostly negative. Lines may always be negative.",

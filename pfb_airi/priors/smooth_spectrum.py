@@ -7,20 +7,53 @@ emission shares its spectrum with its surroundings, and the faintest has a typic
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from pfb_airi.interfaces import Constraint, Denoiser, ImagePrior, NoiseLevel, Saved
 from pfb_airi.operators.spectrum import TYPICAL_INDEX, SpectralBasis
 from pfb_airi.priors.planes import FixedDenoiser
-from pfb_airi.priors.ratio import pooled, ratio_filter, spread
 
 # The sides of patches in pixels, and the scatter that the spectral index has from one patch to the next.
 INDEX_SCATTER = ((32, 1.0), (4, 0.3), (1, 0.3))
+
+
+def _pooled(image: Tensor, side: int) -> Tensor:
+    """Sums over overlapping patches. It is nearly the adjoint of `_spread`."""
+    if side == 1:
+        return image
+    sums = F.pad(
+        F.avg_pool2d(image[None, None], side, ceil_mode=True, divisor_override=1), (1,) * 4, "replicate"
+    )[0, 0]
+    sums = (sums[:-2] + sums[2:]).add_(sums[1:-1], alpha=6)
+    return (sums[:, :-2] + sums[:, 2:]).add_(sums[:, 1:-1], alpha=6).div_(64)
+
+
+def _spread(values: Tensor, side: int, shape: Sequence[int]) -> Tensor:
+    if side == 1:
+        return values
+    return F.interpolate(values[None, None], scale_factor=side, mode="bilinear")[0, 0, : shape[0], : shape[1]]
+
+
+def _ratio_filter(image: Tensor, noise_level: float, unit: float) -> Callable[[Tensor], Tensor]:
+    """A Wiener filter for a plane that is `image` times `unit` times a field with `INDEX_SCATTER`."""
+    gains = {
+        side: _pooled(image.square(), side).add_((noise_level / (scatter * unit)) ** 2).reciprocal_()
+        for side, scatter in INDEX_SCATTER
+    }
+
+    def apply(plane: Tensor) -> Tensor:
+        left = plane.clone()
+        for side, gain in gains.items():  # each scale takes its share of what the larger ones have left
+            left.addcmul_(image, _spread(_pooled(image * left, side).mul_(gain), side, image.shape), value=-1)
+        return plane.sub_(left)
+
+    return apply
 
 
 @dataclass(frozen=True)
@@ -37,12 +70,12 @@ class SmoothSpectrum:
         if len(model) > 2:
             side, scatter = INDEX_SCATTER[1]
             prior = (noise_level / (scatter * self.basis.per_power(1))) ** 2
-            local = pooled(model[0] * model[1], side).add_(prior * typical) / pooled(
+            local = _pooled(model[0] * model[1], side).add_(prior * typical) / _pooled(
                 model[0] ** 2, side
             ).add_(prior)
             slope = (local / self.basis.per_power(1)).clamp_(-10, 10)
             ratios += [
-                spread(
+                _spread(
                     slope**term * (self.basis.per_power(term) / math.factorial(term)), side, model.shape[1:]
                 )
                 for term in range(2, len(model))
@@ -57,7 +90,7 @@ class SmoothSpectrum:
             return FixedDenoiser(lambda planes: denoise_image(planes[0])[None], denoise_image.step_size)
         ratios = self._expected_ratios(model, noise.current)
         filters = [
-            ratio_filter(model[0], noise.current / self.basis.per_power(term), dict(INDEX_SCATTER))
+            _ratio_filter(model[0], noise.current, self.basis.per_power(term))
             for term in range(1, len(model))
         ]
 

@@ -8,7 +8,7 @@ EMPTY_CAUSES = ("absorption", "empty model")
 ADVICE = {
     "iteration cap": "the run was stopped early: raise --max-iterations",
     "absorption": "the sky is negative, as an absorption line is without its continuum, but the model was "
-    "held positive: try --positive false",
+    "held positive: try --positivity false",
     "empty model": "the model is empty, though a source is clearly detected: check the calibration and the "
     "uv coverage, or try uSARA",
     "one antenna": "the likely cause is the gain of antenna {antenna}: flag it, or try --selfcal complex",

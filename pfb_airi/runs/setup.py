@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from pfb_airi.algorithms import LINEAR, Setting
+from pfb_airi.algorithms import Setting
 from pfb_airi.calibration.gain_solver import GainSolver
 from pfb_airi.calibration.intervals import choose_intervals
 from pfb_airi.calibration.selfcal import SelfCalibration
@@ -26,14 +26,13 @@ from pfb_airi.fitting.least_squares import Baselines
 from pfb_airi.fitting.outliers import Outliers
 from pfb_airi.fitting.outside import OutsideSources, search_grid
 from pfb_airi.fitting.spectral_terms import MoreTerms
-from pfb_airi.interfaces import Constraint, Fit, ImagePrior, Refiner, Saved
+from pfb_airi.interfaces import Constraint, Fit, Refiner, Saved
 from pfb_airi.operators import devices, norm
 from pfb_airi.operators.gains import Calibration
 from pfb_airi.operators.noise import robust_rms
 from pfb_airi.operators.spectrum import SpectralBasis
 from pfb_airi.options.imaging import AiriOptions
 from pfb_airi.priors.constraints import Masked, Positive, Signed
-from pfb_airi.priors.guided import Guided
 from pfb_airi.priors.learned import Coverage
 from pfb_airi.priors.runner import Hardware
 from pfb_airi.priors.smooth_spectrum import SmoothSpectrum
@@ -143,15 +142,15 @@ def _refiners(job: Job, data: VisibilityTerm, compact: CompactSources, signed: b
 
 
 def _is_signed(job: Job, dirty: Array, noise: float) -> bool:
-    if job.options.positive != "auto" or job.algorithm.published:
-        return job.options.positive == "false"
+    if job.options.positivity != "auto" or job.algorithm.published:
+        return job.options.positivity == "false"
     return float(-dirty.min()) > max(MOSTLY_NEGATIVE[0] * float(dirty.max()), MOSTLY_NEGATIVE[1] * noise)
 
 
 def _method(
     job: Job, data: VisibilityTerm, hardware: Hardware, dirty: Array, signed: bool
-) -> tuple[Method, ImagePrior, CompactSources]:
-    """One without refiners, and the parts that it is made of."""
+) -> tuple[Method, CompactSources]:
+    """One without refiners, and what it knows of compact sources."""
     store, bands, band, mask = job.store, data.measurement.bands, data.band, job.mask()
     signal, noise = (joint_image(store, bands, f"{kind}_density") for kind in ("signal", "noise"))
     shortest = band.shortest_baseline * store.geometry.cell
@@ -167,7 +166,7 @@ def _method(
         # Signed pixels can hold a point anywhere.
         fitter=compact if job.options.fit_points and not (job.algorithm.published or signed) else None,
     )
-    return method, prior, compact
+    return method, compact
 
 
 @dataclass(frozen=True)
@@ -186,7 +185,7 @@ class Run:
         signed = _is_signed(job, dirty, joint_band([store.bands[band] for band in bands]).image_noise)
         terms = 1 if signed else job.spectral_terms
         data = data_term(job, Measurement.of(store, bands, cluster), hardware.devices[0], terms, saved)
-        method, _, compact = _method(job, data, hardware, dirty, signed)
+        method, compact = _method(job, data, hardware, dirty, signed)
         method = replace(method, refiners=_refiners(job, data, compact, signed))
         del dirty
         if job.options.selfcal != "none":
@@ -199,25 +198,11 @@ class Run:
         return Run(solver, hardware, compact.baselines)
 
     @staticmethod
-    def on_image(
-        job: Job, data: VisibilityTerm, start: Array, guide: Array | None, signed: bool, free: bool
-    ) -> "Run":
-        """For a data term with a dirty image of its own. `start` and `guide` are in Jy/pixel.
-
-        With a `guide`, the prior is `Guided`, and has a `free` part or not.
-        """
+    def on_image(job: Job, data: VisibilityTerm, signed: bool) -> "Run":
+        """For a data term with a dirty image of its own, whose weights and gains stay as they are."""
         assert data.dirty is not None
-        hardware, unit = choose_hardware(job), np.float32(data.band.noise_level)
-        method, prior, compact = _method(job, data, hardware, data.dirty, signed)
-        if guide is not None:
-            guided = Guided(data.tensor(guide / unit), prior if free else None)
-            schedule = (
-                method.schedule
-                if free or job.algorithm.published
-                else LINEAR.for_norm(data.band.operator_norm)
-            )
-            method = replace(method, prior=SmoothSpectrum(guided, data.basis), schedule=schedule)
-        sky = Sky(data.tensor(start[None] / unit), Components.none())
+        hardware, sky = choose_hardware(job), Sky(data.tensor(np.zeros_like(data.dirty)[None]), Components.none())
+        method, compact = _method(job, data, hardware, data.dirty, signed)
         return Run(_new_solver(job, data, method, sky), hardware, compact.baselines)
 
     @property

@@ -12,6 +12,9 @@ from pfb_airi.data.measurement import Measurement
 from pfb_airi.data.reweighting import Reweighting
 from pfb_airi.data.term import VisibilityTerm
 from pfb_airi.fitting.least_squares import Baselines
+from functools import cached_property
+from pfb_airi.interfaces import Hessian
+from pfb_airi.solver.fraction import fit_fraction
 from pfb_airi.operators.detection import noise_peak, significance
 from pfb_airi.products import model_image
 from pfb_airi.runs.job import Job
@@ -69,51 +72,53 @@ class BandFitter:
         highest, lowest, least = float(found.max()), float(-found.min()), noise_peak(found.size)
         return highest > least, lowest > max(least, DEEPEST_BOWL * highest)
 
-    def _solved(
-        self, dirty: Array, start: ImageFit, guide: Array | None, signed: bool, free: bool
-    ) -> ImageFit:
+    def _deconvolved(self, dirty: Array, signed: bool) -> ImageFit:
+        """With the algorithm's own prior."""
         with torch.no_grad():
-            run = Run.on_image(self.job, replace(self.data, dirty=dirty), start.model, guide, signed, free)
+            run = Run.on_image(self.job, replace(self.data, dirty=dirty), signed)
             while not run.solver.finished:
                 run.solver.step()
-        state, data, unit = run.solver.state, run.data, self.data.band.noise_level
-        sky, shape = state.checked_sky, data.geometry.shape
+        state, data, band = run.solver.state, run.data, self.data.band
+        sky, unit = state.checked_sky, np.float32(band.noise_level)
         points = model_image.drawn(
-            sky.components.scaled(unit), shape, data.channels.highest, data.band.image_noise
+            sky.components.scaled(band.noise_level), data.geometry.shape, data.channels.highest, band.image_noise
         )
-        return ImageFit(
-            sky.planes[0].cpu().numpy() * np.float32(unit) + points[0],
-            state.residual[0].cpu().numpy() * np.float32(data.residual_unit),
-            start.iterations + state.iteration,
-            state.stopping.converged,
-        )
+        residual = state.residual[0].cpu().numpy() * np.float32(data.residual_unit)
+        model = sky.planes[0].cpu().numpy() * unit + points[0]
+        return ImageFit(model, residual, state.iteration, state.stopping.converged)
+
+    @cached_property
+    def _hessian(self) -> Hessian | None:
+        return self.data.approximation(0)
+
+    def _following(self, dirty: Array, guide: Array) -> ImageFit:
+        """As a smooth fraction of the guide."""
+        data, options, unit = replace(self.data, dirty=dirty), self.job.options, self.data.band.noise_level
+        strength = options.regularisation * (options.noise_level or unit) / unit
+        fit = fit_fraction(data, self._hessian, data.tensor(guide / unit), strength)
+        model, residual = (image[0].cpu().numpy() for image in (fit.image, fit.residual))
+        return ImageFit(model * np.float32(unit), residual * np.float32(data.residual_unit), fit.iterations, fit.converged)
 
     def signed(self, dirty: Array, guide: Array) -> ImageFit:
-        """`guide` is a model, in Jy/pixel, of which the image is expected to be a fraction."""
-        fit, useful = self.nothing(dirty), self._scaled_guide(dirty, guide)
-        if useful is not None:
-            fit = self._solved(dirty, fit, useful, signed=True, free=False)
-        # The free part costs far more, so it is added only if something is left for it.
-        return (
-            self._solved(dirty, fit, useful, signed=True, free=True)
-            if any(self._signs(fit.residual))
-            else fit
-        )
-
-    def _scaled_guide(self, dirty: Array, guide: Array) -> Array | None:
-        """The guide times the rms fraction that the image shows of it; None if it shows none."""
-        import os
-
-        return guide * np.float32(os.environ.get("FR", 0.1)) if guide.any() else None
+        """The sum of a part that follows `guide`, a model in Jy/pixel, and of a free one if any is left."""
+        if self.job.algorithm.published:
+            return self._deconvolved(dirty, signed=True)
+        first = self._following(dirty, guide) if guide.any() else self.nothing(dirty)
+        if not any(self._signs(first.residual)):
+            return first
+        free = self._deconvolved(first.residual, signed=True)
+        if not guide.any():
+            return free
+        # The first part has taken in sidelobes of the free one, so it is fitted again without them.
+        rest = dirty - first.residual + free.residual
+        return replace(free, iterations=first.iterations + free.iterations).then(self._following(rest, guide))
 
     def line(self, dirty: Array, continuum: Array) -> ImageFit:
         """Emission is held positive, which recovers more of it, unless the image shows absorption."""
         emission, absorption = self._signs(dirty)
         if absorption:
             return self.signed(dirty, continuum)
-        return (
-            self._solved(dirty, self.nothing(dirty), None, False, True) if emission else self.nothing(dirty)
-        )
+        return self._deconvolved(dirty, signed=False) if emission else self.nothing(dirty)
 
     def completed(self, fit: ImageFit, continuum: Array) -> ImageFit:
         """With whatever its residual still shows."""
