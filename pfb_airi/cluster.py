@@ -10,8 +10,9 @@ import time
 import uuid
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import copy_context
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -21,6 +22,7 @@ from pfb_airi.resources import available_threads
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
+SMALL_IMAGE = 2**19  # pixels
 CONNECT_SECONDS = 15
 WORKER_SECONDS = 3600  # a batch queue may take this long to start a worker
 POLL_SECONDS = 0.25  # how often a waiting run looks for new workers, a signal or a lost scheduler
@@ -85,6 +87,28 @@ class Cluster:
                 # once its step is complete. The rest of that step is therefore done here.
                 yield from (task(submitted.item, self.threads) for submitted in pending)
         yield from (task(item, self.threads) for _, item in upcoming)
+
+    def map_images(
+        self, task: Callable[..., T], items: Iterable[Any], count: int, pixels: int
+    ) -> Iterator[T]:
+        """As `map`, for `count` tasks on images of so many pixels.
+
+        One small image cannot keep several threads busy, so in this process each thread takes a task.
+        """
+        if self.client or self.threads == 1 or count < 2 * self.threads or pixels > SMALL_IMAGE:
+            yield from self.map(task, items)
+            return
+        pending: deque[Future[T]] = deque()
+        pool = ThreadPoolExecutor(self.threads)
+        try:
+            for item in items:
+                pending.append(pool.submit(copy_context().run, task, item, 1))
+                if len(pending) > 2 * self.threads:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
 
     def _map_on_workers(
         self, task: Callable[..., T], upcoming: Iterator[tuple[int, Any]], pending: deque[_Submitted]

@@ -53,4 +53,8 @@ def read_stokes(vis: VisStore, rows: Rows, stokes: str) -> tuple[Visibilities, d
         factors = _factors(vis, rows, letter)
         found[letter] = correlations.data @ factors.astype(np.complex64)
         usable &= (correlations.weight[..., factors != 0] > 0).all(axis=2)
-    return replace(samples, weight=samples.weight * usable), found, int(np.count_nonzero(samples.weight[~usable]))
+    return (
+        replace(samples, weight=samples.weight * usable),
+        found,
+        int(np.count_nonzero(samples.weight[~usable])),
+    )

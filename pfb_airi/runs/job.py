@@ -79,6 +79,11 @@ class Job:
         return [index for index, band in enumerate(self.store.bands) if band.samples]
 
     @property
+    def wants_lines(self) -> bool:
+        """Whether the options ask for lines beside the continuum, found or not."""
+        return bool(self.options.line_free or self.options.subtract_continuum)
+
+    @property
     def line_free_bands(self) -> list[int]:
         """Those with data that --line-free names."""
         spans = self.options.line_free or []
@@ -123,7 +128,7 @@ class Job:
             raise InputError(f"{cause} each band alone, with a flat spectrum: {remedy}")
         check_selfcal(self.options)
         check_lines(self.options, len(self.store.bands), self.store.stokes)
-        if (self.options.line_free or self.options.subtract_continuum) and not self.joins_bands:
+        if self.wants_lines and not self.joins_bands:
             raise InputError(
                 f"{self.store.path} has too few bands with visibilities to fit a continuum across"
             )

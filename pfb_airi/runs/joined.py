@@ -1,15 +1,14 @@
 """Deconvolving all the bands together: a continuum with a smooth spectrum, and any lines on top of it."""
 
 import logging
+import math
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from pfb_airi.cluster import Cluster
-from pfb_airi.core import Array
+from pfb_airi.core import FWHM, Array
 from pfb_airi.data.coverage import joint_image
 from pfb_airi.data.measurement import Measurement, release
 from pfb_airi.data.reweighting import Reweighting
@@ -18,18 +17,20 @@ from pfb_airi.errors import InputError
 from pfb_airi.fitting.outliers import with_outliers_dropped
 from pfb_airi.io.names import MFS
 from pfb_airi.io.spool import spooling
+from pfb_airi.operators.channel_smoothing import Smoothing
 from pfb_airi.operators.gains import Calibration
 from pfb_airi.products.fitted_model import FittedModel
 from pfb_airi.products.series_model import frequency_range
 from pfb_airi.runs.deconvolution import figures_of, solved
 from pfb_airi.runs.job import Job
-from pfb_airi.runs.line_finding import LineFinder, Residuals
+from pfb_airi.runs.line_finding import LineFinder, Lines, Residuals
 from pfb_airi.runs.lines import solve_lines
 from pfb_airi.runs.solution import Solution, fitted_model
 
 log = logging.getLogger(__name__)
 
 FEWEST_LINE_FREE = 2  # bands, which give the continuum a slope
+SEARCHED_WITH = 16  # the most bands that the continuum is fitted to before the lines are known
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,10 +44,12 @@ class _Continuum:
     excess: float  # the noise and the errors in the data, over the thermal noise
 
 
-def _fit_continuum(job: Job, cluster: Cluster, bands: Sequence[int], residuals: Residuals) -> _Continuum:
+def _fit_continuum(
+    job: Job, cluster: Cluster, bands: Sequence[int], residuals: Residuals, stage: str = ""
+) -> _Continuum:
     """Fit it to `bands`, and put what it leaves of all the bands in `residuals`."""
     started, store, everything = time.perf_counter(), job.store, list(bands) == list(residuals.bands)
-    checkpoint = job.checkpoint(MFS, "" if everything else "continuum")
+    checkpoint = job.checkpoint(MFS, stage)
     with solved(job, bands, cluster, checkpoint, checkpoint.load(job.device)) as run:
         checkpoint.save(run.saved())
         state, fit = run.solver.state, run.result()
@@ -82,46 +85,57 @@ def _without_continuum(job: Job, cluster: Cluster, first: _Continuum, residuals:
     return replace(first, model=first.model.emptied(), figures=first.figures | counts | {"spectral_terms": 1})
 
 
+def _find_continuum(job: Job, cluster: Cluster, residuals: Residuals) -> tuple[_Continuum, Lines] | None:
+    """None if the bands are better imaged apart."""
+    options, bands = job.options, list(residuals.bands)
+    if options.join_bands == "true" and not job.wants_lines:
+        return _fit_continuum(job, cluster, bands, residuals), Lines([], Smoothing(0))
+    # A few of a cube's many channels give a continuum that is good enough to find the lines with.
+    first = job.line_free_bands or bands[:: math.ceil(len(bands) / SEARCHED_WITH)]
+    fit = _fit_continuum(job, cluster, first, residuals)
+    lines = LineFinder(residuals, fit.brightness, fit.beam, fit.excess).find()
+    if options.line_free:
+        return fit, lines
+    if lines.bands:
+        log.info(
+            "%d of %d bands differ from a smooth spectrum, as a spectral line does",
+            len(lines.bands),
+            len(bands),
+        )
+    free = sorted(set(bands) - set(lines.bands))
+    if free == first:
+        return fit, lines
+    if len(free) >= FEWEST_LINE_FREE:
+        log.info("the continuum is fitted to %d line-free bands; --line-free would name them", len(free))
+        return _fit_continuum(job, cluster, free, residuals, "continuum"), lines
+    if options.subtract_continuum:
+        raise InputError(
+            "--subtract-continuum found a line in nearly every band: read more channels, or name the bands "
+            "without one in --line-free"
+        )
+    if lines.smoothing.width or job.store.cube:
+        log.info("too few are left to fit a continuum to, so it is a part of each band's line")
+        return _without_continuum(job, cluster, fit, residuals), lines
+    log.info("so each band is imaged alone; --join-bands false goes straight to that")
+    return None
+
+
 def solve_jointly(job: Job, cluster: Cluster) -> Iterator[Solution]:
     """The solution of each band with data; or nothing, if the bands are better imaged apart."""
-    store, options, bands = job.store, job.options, job.bands_with_data
-    with spooling(options.prefix.parent, store.geometry.shape) as images:
-        residuals = Residuals(store, bands, images)
-        fit = _fit_continuum(job, cluster, job.line_free_bands or bands, residuals)
-        wanted = bool(options.line_free or options.subtract_continuum)
-        lines = None
-        if wanted or options.join_bands == "auto":
-            lines = LineFinder(residuals, fit.brightness, fit.beam, fit.excess).find()
-        if lines and lines.bands and not options.line_free:
-            free = sorted(set(bands) - set(lines.bands))
-            log.info(
-                "%d of the %d bands differ from a smooth spectrum, as a spectral line does",
-                len(lines.bands),
-                len(bands),
-            )
-            if len(free) >= FEWEST_LINE_FREE:
-                log.info("the continuum is fitted again, to the others; --line-free goes straight to that")
-                fit = _fit_continuum(job, cluster, free, residuals)
-            elif options.subtract_continuum:
-                raise InputError(
-                    "--subtract-continuum found a line in nearly every band: read more channels, or name the "
-                    "bands without one in --line-free"
-                )
-            elif lines.smoothing.width or store.cube:
-                log.info("too few are left to fit a continuum to, so each band's model has its own")
-                fit = _without_continuum(job, cluster, fit, residuals)
-            else:
-                log.info("so each band is imaged alone; --join-bands false goes straight to that")
-                return
+    store, bands = job.store, job.bands_with_data
+    with spooling(job.options.prefix.parent, store.geometry.shape) as images:
+        if not (found := _find_continuum(job, cluster, residuals := Residuals(store, bands, images))):
+            return
+        fit, lines = found
         solutions = (
             Solution.of(store, band, fit.model, images[band], fit.figures, fit.calibration, fit.weights)
             for band in bands
         )
-        if not (lines and (lines.bands or wanted)):
+        if not (lines.bands or job.wants_lines):
             yield from solutions
             return
-        if lines.smoothing.width:
-            log.info("the lines are smooth over about %.2g bands", np.float64(2.4 * lines.smoothing.width))
+        if width := lines.smoothing.width:
+            log.info("the lines are smooth over about %.2g bands", FWHM * width)
         fits = solve_lines(job, cluster, residuals, lines.smoothing, fit.model, fit.weights)
         for solution, line in zip(solutions, fits, strict=True):
-            yield solution.with_line(line, options.subtract_continuum)
+            yield solution.with_line(line, job.options.subtract_continuum)

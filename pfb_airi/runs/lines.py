@@ -73,20 +73,23 @@ def solve_lines(
         own = weights.for_bands({band_group(band): 1.0})
         return _Channel(band, dirty, flat_noise_image(continuum, job.store, band), own, noise_factor, model)
 
+    def solved(stage: str, channels: Iterator[_Channel], count: int) -> Iterator[ImageFit]:
+        return cluster.map_images(partial(_solve, job, stage), channels, count, job.store.geometry.pixels)
+
     knots, converged = residuals.knots(smoothing) if smoothing.width else [], {}
     with (
         spooling(job.options.prefix.parent, job.store.geometry.shape) as models,
         progress("lines", len(knots) + len(residuals.bands), "images") as report,
     ):
         smoothed = (channel(band, *residuals.smoothed(band, smoothing)) for band in knots)
-        for band, fit in zip(knots, cluster.map(partial(_solve, job, "smooth"), smoothed), strict=True):
+        for band, fit in zip(knots, solved("smooth", smoothed, len(knots)), strict=True):
             models[band], converged[band] = fit.model, (fit.iterations, fit.converged)
             report(len(converged), "")
         channels = (
             channel(band, residuals.images[band], model=_between(knots, models, band) if knots else None)
             for band in residuals.bands
         )
-        fits = cluster.map(partial(_solve, job, "line"), channels)
+        fits = solved("line", channels, len(residuals.bands))
         for count, (band, fit) in enumerate(zip(residuals.bands, fits, strict=True), len(knots) + 1):
             report(count, "")
             iterations, settled = converged.get(band, (0, True))

@@ -51,6 +51,8 @@ def with_polarisation(job: Job, cluster: Cluster, solved: Iterator[Solution]) ->
             waiting.append(solution)
             yield _Intensity(solution.band, solution.image(job.store), solution.weights, solution.calibration)
 
-    outer, inner = cluster.divide(len(job.bands_with_data))
-    for fits in outer.map(partial(_solve, job, inner), intensities()):
+    outer, inner = cluster.divide(count := len(job.bands_with_data))
+    for fits in outer.map_images(
+        partial(_solve, job, inner), intensities(), count, job.store.geometry.pixels
+    ):
         yield waiting.popleft().with_polarisation(fits)

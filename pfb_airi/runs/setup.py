@@ -201,7 +201,10 @@ class Run:
     def on_image(job: Job, data: VisibilityTerm, signed: bool) -> "Run":
         """For a data term with a dirty image of its own, whose weights and gains stay as they are."""
         assert data.dirty is not None
-        hardware, sky = choose_hardware(job), Sky(data.tensor(np.zeros_like(data.dirty)[None]), Components.none())
+        hardware, sky = (
+            choose_hardware(job),
+            Sky(data.tensor(np.zeros_like(data.dirty)[None]), Components.none()),
+        )
         method, compact = _method(job, data, hardware, data.dirty, signed)
         return Run(_new_solver(job, data, method, sky), hardware, compact.baselines)
 

@@ -1,6 +1,7 @@
 """Deconvolving an image that may have either sign: Stokes Q, U or V, or a channel less its continuum."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -12,13 +13,12 @@ from pfb_airi.data.measurement import Measurement
 from pfb_airi.data.reweighting import Reweighting
 from pfb_airi.data.term import VisibilityTerm
 from pfb_airi.fitting.least_squares import Baselines
-from functools import cached_property
 from pfb_airi.interfaces import Hessian
-from pfb_airi.solver.fraction import fit_fraction
 from pfb_airi.operators.detection import noise_peak, significance
 from pfb_airi.products import model_image
 from pfb_airi.runs.job import Job
 from pfb_airi.runs.setup import Run, choose_hardware, data_term
+from pfb_airi.solver.fraction import fit_fraction
 
 # A negative peak under this share of the positive one may be only a sidelobe, or the bowl round a source.
 DEEPEST_BOWL = 0.5
@@ -81,7 +81,10 @@ class BandFitter:
         state, data, band = run.solver.state, run.data, self.data.band
         sky, unit = state.checked_sky, np.float32(band.noise_level)
         points = model_image.drawn(
-            sky.components.scaled(band.noise_level), data.geometry.shape, data.channels.highest, band.image_noise
+            sky.components.scaled(band.noise_level),
+            data.geometry.shape,
+            data.channels.highest,
+            band.image_noise,
         )
         residual = state.residual[0].cpu().numpy() * np.float32(data.residual_unit)
         model = sky.planes[0].cpu().numpy() * unit + points[0]
@@ -97,28 +100,30 @@ class BandFitter:
         strength = options.regularisation * (options.noise_level or unit) / unit
         fit = fit_fraction(data, self._hessian, data.tensor(guide / unit), strength)
         model, residual = (image[0].cpu().numpy() for image in (fit.image, fit.residual))
-        return ImageFit(model * np.float32(unit), residual * np.float32(data.residual_unit), fit.iterations, fit.converged)
+        return ImageFit(
+            model * np.float32(unit), residual * np.float32(data.residual_unit), fit.iterations, fit.converged
+        )
 
-    def signed(self, dirty: Array, guide: Array) -> ImageFit:
-        """The sum of a part that follows `guide`, a model in Jy/pixel, and of a free one if any is left."""
-        if self.job.algorithm.published:
-            return self._deconvolved(dirty, signed=True)
-        first = self._following(dirty, guide) if guide.any() else self.nothing(dirty)
-        if not any(self._signs(first.residual)):
+    def signed(self, dirty: Array, guide: Array, emission_is_positive: bool = False) -> ImageFit:
+        """The sum of a part that follows `guide`, a model in Jy/pixel, and of a free one if any is left.
+
+        With `emission_is_positive`, the free part is held positive unless absorption is left for it.
+        """
+        guided = bool(guide.any()) and not self.job.algorithm.published
+        first = self._following(dirty, guide) if guided else self.nothing(dirty)
+        emission, absorption = self._signs(first.residual)
+        if not (emission or absorption):
             return first
-        free = self._deconvolved(first.residual, signed=True)
-        if not guide.any():
+        free = self._deconvolved(first.residual, signed=absorption or not emission_is_positive)
+        if not guided:
             return free
         # The first part has taken in sidelobes of the free one, so it is fitted again without them.
         rest = dirty - first.residual + free.residual
         return replace(free, iterations=first.iterations + free.iterations).then(self._following(rest, guide))
 
     def line(self, dirty: Array, continuum: Array) -> ImageFit:
-        """Emission is held positive, which recovers more of it, unless the image shows absorption."""
-        emission, absorption = self._signs(dirty)
-        if absorption:
-            return self.signed(dirty, continuum)
-        return self._deconvolved(dirty, signed=False) if emission else self.nothing(dirty)
+        """Only absorption follows the continuum. Holding emission positive recovers more of it."""
+        return self.signed(dirty, continuum * self._signs(dirty)[1], emission_is_positive=True)
 
     def completed(self, fit: ImageFit, continuum: Array) -> ImageFit:
         """With whatever its residual still shows."""

@@ -27,7 +27,9 @@ PATIENCE = 5  # the steps end once so many together have not changed the residua
 
 def _doubled(values: Tensor) -> Tensor:
     """Twice as many knots along both axes. Repeated, it gives a quadratic spline."""
-    return F.interpolate(F.pad(values, (1, 1, 1, 1))[None, None], scale_factor=2, mode="bilinear")[0, 0, 2:-2, 2:-2]
+    return F.interpolate(F.pad(values, (1, 1, 1, 1))[None, None], scale_factor=2, mode="bilinear")[
+        0, 0, 2:-2, 2:-2
+    ]
 
 
 def _halved(values: Tensor) -> Tensor:
@@ -77,7 +79,9 @@ class FractionFit:
     converged: bool
 
 
-def _minor_cycle(splines: Splines, hessian: Hessian, gradient: Tensor, variance: float, noise: float) -> tuple[Tensor, int]:
+def _minor_cycle(
+    splines: Splines, hessian: Hessian, gradient: Tensor, variance: float, noise: float
+) -> tuple[Tensor, int]:
     """The step of the knots that minimises the misfit and the prior, and how many iterations it took."""
     scale, step = splines.curvature().add_(variance).reciprocal_(), torch.zeros_like(gradient)
     left, direction = gradient.clone(), gradient * scale
@@ -99,7 +103,9 @@ def _minor_cycle(splines: Splines, hessian: Hessian, gradient: Tensor, variance:
     return step, count
 
 
-def fit_fraction(data: DataTerm, hessian: Hessian | None, guide: Tensor, regularisation: float) -> FractionFit:
+def fit_fraction(
+    data: DataTerm, hessian: Hessian | None, guide: Tensor, regularisation: float
+) -> FractionFit:
     """`hessian` is an approximation, or None for the exact one."""
     splines, nothing = Splines(guide), Components.none()
     image = torch.zeros_like(guide)[None]
@@ -118,6 +124,9 @@ def fit_fraction(data: DataTerm, hessian: Hessian | None, guide: Tensor, regular
         length = float(gradient @ step) / float((change * fall).sum() + variance * (step @ step))
         knots, image, residual = knots + length * step, image + length * change, residual - length * fall
         before, excess = excess, max(robust_rms(residual[0].cpu().numpy()) / data.noise, 1)
-        if not is_noticeable(length * fall - expected, excess * data.noise) and abs(excess / before - 1) < 0.2:
+        if (
+            not is_noticeable(length * fall - expected, excess * data.noise)
+            and abs(excess / before - 1) < 0.2
+        ):
             return FractionFit(image, residual, iterations, True)
     return FractionFit(image, residual, iterations, False)

@@ -113,7 +113,10 @@ def _add_images(store: GridStore, cluster: Cluster, description: dict[str, Any])
         spooling(store.path.parent, store.geometry.shape) as waiting,
         progress("grid", len(store.bands), "bands") as report,
     ):
-        for index, made in zip(usable, outer.map(partial(_make_images, store, inner), usable), strict=True):
+        results = outer.map_images(
+            partial(_make_images, store, inner), usable, len(usable), store.geometry.pixels
+        )
+        for index, made in zip(usable, results, strict=True):
             for name, image in made.items():
                 waiting[index, name] = image
             band = store.bands[index]
