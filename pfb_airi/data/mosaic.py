@@ -216,7 +216,7 @@ class Mosaic:
     def seen(
         self, pointing: int, components: Components, basis: SpectralBasis, frequency: Array
     ) -> tuple[Components, Array]:
-        """Components as a pointing sees them, with a flux for each node; and the nodes' shares at `frequency`."""
+        """Components as a pointing sees them, with a flux for each node, and the nodes' shares."""
         nodes, (x, y) = self._nodes(self._beam_nodes + len(basis) - 1), components.position.T
         response = self._powers(pointing, x, y, nodes) / self.sensitivity_at(components)
         seen = replace(components, flux=components.flux @ basis.at(nodes).T * response.T)

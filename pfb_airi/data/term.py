@@ -44,7 +44,7 @@ class VisibilityTerm:
     artefacts: Components  # of calibration errors: subtracted from the data, but no part of the sky
     calibration: Calibration | None = None  # the gains that self-calibration has found
     error_level: float = 1.0  # see `DataTerm`
-    # With this image in Jy/beam, the data are whatever gave it, such as Stokes Q, and not the store's Stokes I.
+    # With this image in Jy/beam, the data are whatever gave it, such as Stokes Q, in place of Stokes I.
     dirty: Array | None = None
     costs: Costs = field(default_factory=Costs)
 

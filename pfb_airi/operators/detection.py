@@ -14,7 +14,8 @@ SMOOTHING = (0, 2)  # beams: emission is sought at full resolution, and as faint
 def significance(image: Array, noise: float, beam: float, allowed: Array | float = 0) -> Array:
     """Each pixel over its noise, with its sign, at the resolution at which that is largest.
 
-    `noise` is the rms that the image should have, and `beam` is in pixels. Only what exceeds `allowed` counts.
+    `noise` is the rms that the image should have, and `beam` is in pixels. Only what is above `allowed`
+    counts.
     """
     best = np.zeros_like(image)
     for beams in SMOOTHING:

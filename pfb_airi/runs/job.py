@@ -57,8 +57,8 @@ def check_lines(options: Solving, bands: int | None, stokes: str) -> None:
         raise InputError(f"--line-free names band {last}, but the bands are 0~{bands - 1}")
     if options.subtract_continuum and stokes != "I":
         raise InputError(
-            "--subtract-continuum subtracts Stokes I only: for other parameters, image the line-free channels, "
-            "and subtract that model with `degrid --residual-column`"
+            "--subtract-continuum subtracts Stokes I only: for other parameters, image the line-free "
+            "channels, and subtract that model with `degrid --residual-column`"
         )
 
 
