@@ -75,7 +75,7 @@ class Solution:
             "flux": float(model.diffuse(band.frequency).sum(dtype=float) + points),
         }
         # Bands that were imaged together have one history, which the first of them keeps.
-        summary = own | figures | ({} if index == model.bands[0] else {"history": []})
+        summary: dict[str, Any] = own | figures | ({} if index == model.bands[0] else {"history": []})
         return Solution(model, residual, summary, calibration, weights.for_bands({band_group(index): 1.0}))
 
     @property
