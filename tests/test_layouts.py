@@ -156,13 +156,14 @@ def test_phases_that_chgcentre_shifted_back_are_refused(imager):
         imager.dirty(ms)
 
 
-def test_different_spectral_frames_are_refused(imager, clean_ms):
+def test_different_spectral_frames_are_brought_to_lsrk(imager, clean_ms):
     with edit(ms := imager.ms(observe(), observe(start=1.1e9)), "SPECTRAL_WINDOW") as table:
         table.putcell("MEAS_FREQ_REF", 1, 1)
     assert header(imager.grid(ms, {"spws": 1}), "dirty")["SPECSYS"] == "LSRK"
     for data, reading in ((ms, {}), ([ms, clean_ms], {"spws": "0,1", "max_frequency": "1.05GHz"})):
+        assert observation(imager, data, **reading).spectral_frame == "LSRK"
         with pytest.raises(InputError, match="spectral frames differ.*LSRK"):
-            imager.dirty(data, reading)
+            imager.dirty(data, reading | {"spectral_frame": "native"})
 
 
 def test_directions_too_far_apart_are_refused(imager, clean_ms):

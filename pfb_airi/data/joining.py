@@ -11,7 +11,6 @@ from pfb_airi.errors import InputError
 from pfb_airi.io import ms_fields
 from pfb_airi.io.ms_askap import is_askap
 from pfb_airi.io.ms_layout import Layout
-from pfb_airi.io.ms_subtables import one_rest_frequency
 from pfb_airi.io.stores import Observation, SourceSet
 from pfb_airi.operators.rephase import direction_of, in_frame
 
@@ -32,20 +31,6 @@ def _convention(layout: Layout, wanted: str | None) -> str:
     elif is_askap(layout.observation.telescope):
         log.info("%s; data as ASKAPsoft left them need --stokes-convention sum", said)
     return used
-
-
-def _require_one_spectral_frame(layouts: list[Layout]) -> None:
-    frames = {
-        window.spectral_frame: f"window {window.spw} of {layout.path}"
-        for layout in layouts
-        for window in layout.windows
-    }
-    if len(frames) > 1:
-        listing = ", ".join(f"{label} is in {frame}" for frame, label in frames.items())
-        raise InputError(
-            f"the spectral frames differ ({listing}): bring them to one with CASA's mstransform, or image "
-            "them apart"
-        )
 
 
 def _vectors(layouts: list[Layout], name: str) -> Array:
@@ -96,6 +81,13 @@ def _distinct_pointings(layouts: list[Layout]) -> Array:
         shortest = LIGHT_SPEED / max(window.frequency[-1] for window in layout.windows)
         if not (_angles(distinct, vector) < ms_fields.pointing_tolerance(own.dish, shortest)).any():
             distinct = np.vstack([distinct, vector])
+        if layout.beam and layout.is_alone and own.centre != layout.nominal_centre:
+            log.info(
+                "%s: ASKAP beam %d is offset from FIELD, at %s",
+                layout.path.name,
+                layout.beam.number,
+                own.centre,
+            )
         if layout.is_alone and not ms_fields.coincide(own.pointing, own.centre, own.dish, shortest):
             log.info("%s: the phase centre was shifted from the pointing, %s", layout.path.name, own.pointing)
     return distinct
@@ -122,10 +114,9 @@ def _image_centre(layouts: list[Layout], pointings: Array, wanted: Direction | N
 
 
 def join(
-    layouts: list[Layout], centre: Direction | None, convention: str | None, rest_frequency: float | None
+    layouts: list[Layout], centre: Direction | None, convention: str | None
 ) -> tuple[Observation, list[SourceSet]]:
     """The observation that the images will describe, and each layout's own. None takes the default."""
-    _require_one_spectral_frame(layouts)
     _require_connected(layouts)
     pointings = _distinct_pointings(layouts)
     centre = _image_centre(layouts, pointings, centre)
@@ -133,7 +124,6 @@ def join(
         log.info("a mosaic of %d pointings, imaged around %s", len(pointings), centre)
     one_of_each = {layout.path: layout for layout in layouts}
     conventions = {path: _convention(layout, convention) for path, layout in one_of_each.items()}
-    rest = rest_frequency or one_rest_frequency([layout.observation.rest_frequency for layout in layouts])
     sets = []
     for layout in layouts:
         own = replace(
@@ -141,7 +131,6 @@ def join(
             centre=in_frame(layout.observation.centre, centre.frame),
             pointing=in_frame(layout.observation.pointing, centre.frame),
             stokes_convention=conventions[layout.path],
-            rest_frequency=rest,
         )
         sets.append(SourceSet(layout.path.name, own, layout.antennas))
     angles = [source.observation.feed_angle for source in sets]

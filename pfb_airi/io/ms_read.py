@@ -21,6 +21,8 @@ from pfb_airi.io.store_parts import KeptCorrelations
 
 log = logging.getLogger(__name__)
 CHUNK_VALUES = 2**22  # of the data column, read at once
+# The datasets that dask-ms found and that are still unread: by set and DATA_DESC_ID, then by field and beam.
+Queries = dict[tuple[Path, int], dict[tuple[int, ...], Any]]
 
 
 @dataclass(frozen=True)
@@ -132,8 +134,7 @@ class WindowReader:
     column: str
     weights: WeightColumn | None
     keep: str  # the correlations to give beside Stokes I: "all", "parallel" or "none"
-    # The results of queries, which the readers of a set's pointings share so that it is searched only once.
-    queries: dict[tuple[Path, int], dict[tuple[int, ...], Any]]
+    queries: Queries  # the readers of a set's pointings share them, so that it is searched only once
     dropped: Counter[str] = field(default_factory=Counter)  # the unused samples so far, by reason
 
     @property
@@ -222,13 +223,16 @@ class WindowReader:
                     chunk, **{name: getattr(chunk, name).take(self._indices, axis=2) for name in names}
                 )
             yield chunk
+
+    def warn_if_partly_written(self, dropped: Counter[str]) -> None:
+        """Give the samples that were dropped from this window in all the set's pointings."""
         for reason, name in (("exactly zero", self.column), ("with invalid weights", self._weight_name)):
-            if self.dropped[reason]:
+            if dropped[reason]:
                 log.warning(
                     "%s window %d: dropped %d unflagged visibilities %s; is %s only partly written?",
                     self.layout.path.name,
                     self.window.spw,
-                    self.dropped[reason],
+                    dropped[reason],
                     reason,
                     name,
                 )

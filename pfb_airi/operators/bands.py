@@ -12,13 +12,18 @@ from pfb_airi.errors import InputError
 THIN = 0.2
 
 
+def same_channel_within(width: Array) -> float:
+    """Frequencies that are closer than this are one channel, with jitter."""
+    return max(1.0, 1e-3 * float(width.min()))
+
+
 def band_edges(frequency: Array, width: Array, bands: int | None) -> Array:
     """The boundaries, in hertz, between bands with equal numbers of distinct channels, as in WSClean.
 
     None makes a band of each distinct channel.
     """
     ordered = np.sort(frequency)
-    distinct = np.diff(ordered) > max(1.0, 1e-3 * width.min())  # closer than this is one channel, with jitter
+    distinct = np.diff(ordered) > same_channel_within(width)
     gaps = ((ordered[1:] + ordered[:-1]) / 2)[distinct]
     if bands is None:
         return gaps

@@ -6,7 +6,7 @@ variance over the nominal one is median(w |z|^2) / ln 2.
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,6 +19,7 @@ HIGHEST_SIGNAL_TO_NOISE = 1e5  # of one sample: a smaller scatter is taken to be
 # Windows whose variances differ by less than this share get one scale, so that errors in measuring it do not
 # scatter their weights.
 SAME_WITHIN = 0.15
+IN_TIME, IN_FREQUENCY = "differences in time", "differences in frequency"
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,48 @@ def _second_differences(data: Array, weight: Array) -> Array:
     )
 
 
+def null_powers(nulls: dict[str, Array], data: Array, weight: Array) -> dict[str, Array]:
+    """w |z|^2 of each null, and of the data as `signal`; zero or NaN where a sample is unused."""
+    with np.errstate(all="ignore"):
+        return {name: weight.astype(float) * np.abs(z) ** 2 for name, z in (nulls | {"signal": data}).items()}
+
+
+def difference_powers(data: Array, weight: Array, baseline: Array, time: Array) -> tuple[Array, Array]:
+    """Of second differences in time, [row, channel], and in frequency, [channel - 2, row]."""
+    # A subset of the data is enough. It is chosen by baseline, so that samples keep their neighbours in time.
+    pairs = np.unique(baseline)
+    rows = np.flatnonzero(np.isin(baseline, pairs[:: math.ceil(data.size / KEPT)]))
+    rows = rows[np.lexsort((time[rows], baseline[rows]))]
+    data, weight, baseline = data[rows].astype(complex), weight[rows].astype(float), baseline[rows]
+    with np.errstate(all="ignore"):
+        in_time = _second_differences(data, weight)[baseline[:-2] == baseline[2:]]
+        return in_time, _second_differences(data.T, weight.T)
+
+
+def best_scale(medians: dict[str, tuple[float, int]]) -> NoiseScale | None:
+    """From the median power of each combination and its number of samples; None if there are no data."""
+    found = {
+        name: NoiseScale(median / math.log(2), 1.45 / math.sqrt(count), name, "hands" not in name)
+        for name, (median, count) in medians.items()
+        if count
+    }
+    if "signal" not in found:
+        return None
+    signal = found.pop("signal")
+    floor = signal.variance / HIGHEST_SIGNAL_TO_NOISE**2
+    hands = [scale for scale in found.values() if not scale.is_bound and scale.variance > floor]
+    # Smoothed channels make differences in frequency too small, so they are the last resort.
+    others = [found[name] for name in (IN_TIME, IN_FREQUENCY) if name in found]
+    candidates = hands + [scale for scale in others if not hands or "time" in scale.method][:1]
+    if not candidates:
+        return NoiseScale(signal.variance, signal.error, "the scatter of the data", True)
+    # Sky that is left in a combination can only raise it.
+    best = min(
+        candidates, key=lambda scale: math.log(scale.variance) + 3 * scale.error + 0.05 * scale.is_bound
+    )
+    return NoiseScale(max(best.variance, floor), best.error, best.method, best.is_bound and not hands)
+
+
 class NoiseMeter:
     """Measures the noise of one window's channels in one band, from one chunk of rows after another."""
 
@@ -47,7 +90,7 @@ class NoiseMeter:
         self.rng = np.random.default_rng(0)
 
     def _keep(self, name: str, values: Array, share: float) -> None:
-        values = values[np.isfinite(values)]
+        values = values[np.isfinite(values) & (values > 0)]
         if len(values) > (count := math.ceil(self.kept * share)):
             values = values[self.rng.integers(len(values), size=count)]
         self.values[name].append(values)
@@ -57,59 +100,56 @@ class NoiseMeter:
 
         `share` is the fraction of the window's rows that this chunk holds.
         """
-        used = weight > 0
-        for name, values in (nulls | {"signal": data}).items():
-            with np.errstate(all="ignore"):
-                power = weight[used].astype(float) * np.abs(values[used]) ** 2
-            self._keep(name, power[power > 0], share)
+        for name, power in null_powers(nulls, data, weight).items():
+            self._keep(name, power, share)
 
     def add_differences(self, data: Array, weight: Array, baseline: Array, time: Array, share: float) -> None:
-        # A subset of the data is enough. It is chosen by baseline, so that samples keep their neighbours in
-        # time.
-        pairs = np.unique(baseline)
-        rows = np.flatnonzero(np.isin(baseline, pairs[:: math.ceil(data.size / KEPT)]))
-        rows = rows[np.lexsort((time[rows], baseline[rows]))]
-        data, weight, baseline = data[rows].astype(complex), weight[rows].astype(float), baseline[rows]
-        with np.errstate(all="ignore"):
-            for name, power in {
-                "differences in time": _second_differences(data, weight)[baseline[:-2] == baseline[2:]],
-                "differences in frequency": _second_differences(data.T, weight.T),
-            }.items():
-                self._keep(name, power[power > 0], share)
+        in_time, in_frequency = difference_powers(data, weight, baseline, time)
+        self._keep(IN_TIME, in_time, share)
+        self._keep(IN_FREQUENCY, in_frequency, share)
 
-    def finish(self) -> NoiseScale | None:
-        """Give the result, None if the window has no usable sample, and free the gathered values."""
-        found, gathered, self.values = {}, self.values, defaultdict(list)
-        for name, parts in gathered.items():
-            if count := sum(map(len, parts)):
-                variance = float(np.median(np.concatenate(parts))) / math.log(2)
-                found[name] = NoiseScale(variance, 1.45 / math.sqrt(count), name, "hands" not in name)
-        if "signal" not in found:
-            return None
-        signal = found.pop("signal")
-        floor = signal.variance / HIGHEST_SIGNAL_TO_NOISE**2
-        hands = [scale for scale in found.values() if not scale.is_bound and scale.variance > floor]
-        # Smoothed channels make differences in frequency too small, so they are the last resort.
-        others = [
-            found[name] for name in ("differences in time", "differences in frequency") if name in found
+    def finish(self) -> list[NoiseScale | None]:
+        """The scale of its one band, which is None if that has no usable sample."""
+        gathered = {name: np.concatenate(parts) for name, parts in self.values.items()}
+        return [
+            best_scale(
+                {name: (float(np.median(own)), len(own)) for name, own in gathered.items() if len(own)}
+            )
         ]
-        candidates = hands + [scale for scale in others if not hands or "time" in scale.method][:1]
-        if not candidates:
-            return NoiseScale(signal.variance, signal.error, "the scatter of the data", True)
-        # Sky that is left in a combination can only raise it.
-        best = min(
-            candidates, key=lambda scale: math.log(scale.variance) + 3 * scale.error + 0.05 * scale.is_bound
-        )
-        return NoiseScale(max(best.variance, floor), best.error, best.method, best.is_bound and not hands)
+
+
+def _agreeing(logs: Array, errors: Array, reference: int) -> Array:
+    return np.abs(logs - logs[reference]) < np.maximum(SAME_WITHIN, 4 * np.hypot(errors, errors[reference]))
+
+
+def _logs_and_errors(scales: list[NoiseScale]) -> tuple[Array, Array]:
+    return np.log([scale.variance for scale in scales]), np.array([scale.error for scale in scales])
 
 
 def pool(scales: list[NoiseScale]) -> list[float]:
     """The variance scale for each window of a band: a common one, unless its own is clearly different."""
-    logs, errors = np.log([scale.variance for scale in scales]), np.array([scale.error for scale in scales])
-    agree = np.abs(logs - logs[np.argmin(errors)]) < np.maximum(
-        SAME_WITHIN, 4 * np.hypot(errors, errors.min())
-    )
+    logs, errors = _logs_and_errors(scales)
+    agree = _agreeing(logs, errors, int(np.argmin(errors)))
     return np.exp(np.where(agree, np.average(logs[agree], weights=errors[agree] ** -2), logs)).tolist()
+
+
+def near_the_median(scales: list[NoiseScale]) -> Array:
+    """Which of many scales are not clearly different from the typical one."""
+    logs, errors = _logs_and_errors(scales)
+    order = np.argsort(logs)
+    below = np.cumsum(errors[order] ** -2)
+    return _agreeing(logs, errors, int(order[np.searchsorted(below, below[-1] / 2)]))
+
+
+def pool_pointings(scales: list[NoiseScale]) -> list[NoiseScale]:
+    """One scale for the pointings of a window, except for those that are clearly different."""
+    (logs, errors), agree = _logs_and_errors(scales), near_the_median(scales)
+    weights = errors[agree] ** -2
+    variance, error = math.exp(np.average(logs[agree], weights=weights)), float(weights.sum()) ** -0.5
+    return [
+        replace(scale, variance=variance, error=error) if alike else scale
+        for scale, alike in zip(scales, agree, strict=True)
+    ]
 
 
 def thinned(image: Array) -> Array:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from pfb_airi.core import ARCSEC, Beam, Direction
+from pfb_airi.core import ARCSEC, LIGHT_SPEED, Beam, Direction
 
 _ANGLES = {
     **dict.fromkeys(("arcsec", "asec", '"', "″"), ARCSEC),
@@ -16,6 +16,7 @@ _ANGLES = {
     "rad": 1.0,
 }
 _FREQUENCIES = {"hz": 1.0, "khz": 1e3, "mhz": 1e6, "ghz": 1e9}
+_VELOCITIES = {"m/s": 1.0, "km/s": 1e3}
 _SECONDS = {"s": 1.0, "sec": 1.0, "min": 60.0, "h": 3600.0}
 _WHOLE_INTERVALS = {"int": 0.0, "inf": math.inf}  # one integration, and the whole observation
 _METRES = {"m": 1.0, "km": 1e3}
@@ -44,6 +45,12 @@ def angle(text: Any) -> float:
 
 def frequency(text: Any) -> float:
     return positive(_quantity(text, _FREQUENCIES, "856MHz or 1.4GHz")[0])
+
+
+def velocity(text: Any) -> float:
+    if (value := _quantity(text, _VELOCITIES, "1400km/s or -250km/s")[0]) <= -LIGHT_SPEED:
+        raise ValueError("must be above minus the speed of light")
+    return value
 
 
 def baseline(text: Any) -> tuple[float, bool]:

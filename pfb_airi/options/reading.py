@@ -57,6 +57,26 @@ class Reading(Selection):
         "Rest frequency of the line, such as 1420.405752MHz. Default: the one in the SOURCE table.",
         parse=parsers.frequency,
     )
+    min_velocity: float | None = option(
+        "str",
+        "Lowest velocity of the line, such as -250km/s, in the frame of the images.",
+        parse=parsers.velocity,
+    )
+    max_velocity: float | None = option("str", "Highest velocity, such as 1400km/s.", parse=parsers.velocity)
+    velocity_definition: str = option(
+        "str",
+        "What those velocities mean: c (1 - f / rest) (radio), or c (rest / f - 1) (optical).",
+        "radio",
+        choices=("radio", "optical"),
+    )
+    spectral_frame: str = option(
+        "str",
+        "Frame to resample the channels to; native leaves them as they are. auto takes lsrk if the sets' "
+        "frames differ, if narrow bands drift or do not coincide, or if topocentric channels are chosen by "
+        "velocity.",
+        "auto",
+        choices=("auto", "lsrk", "barycentric", "native"),
+    )
     weight_column: str | None = option(
         "str", "Column of weights, or SIGMA or SIGMA_SPECTRUM. Default: the most detailed one that is filled."
     )
