@@ -177,7 +177,7 @@ def test_analytic_beams_have_their_widths_at_one_gigahertz(run, model, arcmin):
 def test_the_vla_beam_at_p_band_is_centred_on_the_pointing():
     cell, centre = np.radians(50 / 0.35 / 60 / 20), Direction(1.0, 1.2)
     pointing = Direction(1.0, 1.2 + np.arcsin(5 * cell))
-    power = beam_power("vla", Geometry(48, 64, cell, centre), pointing, 0.35e9)
+    power = beam_power("vla", Geometry(48, 64, cell, centre), Observation(centre, pointing), 0.35e9)
     assert [power[37, 24], power[27, 24], power[47, 24], power[37, 34]] == pytest.approx(
         [1, 0.5, 0.5, 0.5], abs=0.002
     )

@@ -6,10 +6,12 @@ import re
 from itertools import pairwise
 from pathlib import Path
 
+from pfb_airi.core import Array
 from pfb_airi.errors import InputError
 from pfb_airi.io.fits import Plane
-from pfb_airi.io.names import MFS, image_path
-from pfb_airi.io.provenance import is_band_image
+from pfb_airi.io.names import ENDING_CARD, MFS, SHARED_KINDS, TAGS, cube_path, image_path
+from pfb_airi.io.provenance import is_band_image, is_of_other_prefix
+from pfb_airi.operators.stokes import STOKES
 
 log = logging.getLogger(__name__)
 RUN_CARDS = ("ORIGIN", "NBANDS", "GRIDID", "RUNID")  # in which all the images of a run agree
@@ -27,12 +29,31 @@ def _two_runs(one: Path, other: Path) -> InputError:
     return InputError(f"both {one.name} and {other.name} exist, from different runs: move one away")
 
 
-def _named_kind(prefix: Path, kind: str) -> str:
-    """With several polarisations, WSClean calls the Stokes I images PREFIX-0000-I-model.fits and so on."""
-    names = [
-        name for name in (kind, f"I-{kind}") if any(image_path(prefix, name, 0, n).exists() for n in (1, 2))
-    ]
-    if len(names) > 1:
+def _open_own(path: Path, prefix: Path, stokes: str = "I") -> Plane | None:
+    """The image, unless it is missing or we wrote it for another prefix that gives the same name."""
+    if not path.exists() or is_of_other_prefix(plane := Plane.open(path, stokes), prefix):
+        return None
+    return plane
+
+
+def _any_image(prefix: Path, name: str) -> Plane | None:
+    paths = image_path(prefix, name, 0, 1), image_path(prefix, name, 0, 2), cube_path(prefix, name)
+    return next(
+        filter(None, (_open_own(path, prefix) for path in (*paths, image_path(prefix, name, MFS, 2)))), None
+    )
+
+
+def find_stokes(prefix: Path, kind: str) -> str:
+    """The Stokes parameters of which the prefix has images of this kind, such as I or IQUV."""
+    if untagged := _any_image(prefix, kind):
+        return "".join(letter for letter in STOKES if letter in untagged.polarisations)
+    return "".join(letter for letter in STOKES if _any_image(prefix, f"{letter}-{kind}"))
+
+
+def _named_kind(prefix: Path, kind: str, stokes: str) -> str:
+    """With several Stokes parameters, the images are called PREFIX-0000-I-model.fits and so on."""
+    names = [name for name in (kind, f"{stokes}-{kind}") if _any_image(prefix, name)]
+    if len(names) > 1 and stokes == "I":
         raise InputError(
             f"{prefix} has both -{names[0]}.fits and -{names[1]}.fits files, from different runs: "
             "move one set away"
@@ -77,12 +98,12 @@ def _require_distinct_bands(planes: list[Plane]) -> None:
             )
 
 
-def _numbered_bands(prefix: Path, kind: str) -> list[Plane]:
+def _numbered_bands(prefix: Path, kind: str, stokes: str) -> list[Plane]:
     files = numbered_files(prefix, kind)
     if 0 not in files:
         return []
-    first = Plane.open(files[0])
-    if first.ours and not is_band_image(first):
+    first = Plane.open(files[0], stokes)
+    if is_of_other_prefix(first, prefix) or (first.ours and not is_band_image(first)):
         return []
     # Another imager does not record how many bands it made. A number far beyond the others, as in
     # obs-1400, belongs to another prefix; a smaller gap is a missing band.
@@ -92,7 +113,7 @@ def _numbered_bands(prefix: Path, kind: str) -> list[Plane]:
         raise InputError(f"{image_path(prefix, kind, missing[0], 2)} is missing")
     if others := [path.name for band, path in files.items() if band >= count]:
         log.info("%s has %d bands, so %s and any after it are not read", prefix.name, count, others[0])
-    planes = [first, *(Plane.open(files[band]) for band in range(1, count))]
+    planes = [first, *(Plane.open(files[band], stokes) for band in range(1, count))]
     for plane in planes[1:]:
         require_one_run(first, plane)
     if "GRIDID" not in first.header:
@@ -100,29 +121,66 @@ def _numbered_bands(prefix: Path, kind: str) -> list[Plane]:
     return planes
 
 
-def find_bands(prefix: Path, kind: str, required: bool = True) -> list[Plane]:
-    """A run's Stokes I images of one kind, band by band."""
-    kind = _named_kind(prefix, kind)
-    planes, single = _numbered_bands(prefix, kind), image_path(prefix, kind, 0, 1)
-    if planes and single.exists():
-        raise _two_runs(single, planes[0].path)
-    if single.exists():
-        return [Plane.open(single)]
-    if required and not planes:
-        raise InputError(f"found neither {single} nor {image_path(prefix, kind, 0, 2).name}")
-    return planes
+def find_bands(prefix: Path, kind: str, required: bool = True, stokes: str = "I") -> list[Plane]:
+    """A run's images of one kind and one Stokes parameter, band by band. They may be a cube's channels."""
+    name = _named_kind(prefix, kind, stokes)
+    single, cube = (
+        _open_own(path, prefix, stokes) for path in (image_path(prefix, name, 0, 1), cube_path(prefix, name))
+    )
+    layouts = [single and single.channels, _numbered_bands(prefix, name, stokes), cube and cube.channels]
+    found = [planes for planes in layouts if planes]
+    if len(found) > 1:
+        raise _two_runs(found[0][0].path, found[1][0].path)
+    if required and not found:
+        raise InputError(
+            f"found neither {image_path(prefix, name, 0, 1)} nor {image_path(prefix, name, 0, 2).name} "
+            f"nor {cube_path(prefix, name).name}"
+        )
+    return found[0] if found else []
 
 
-def find_combined(prefix: Path, kind: str) -> Plane | None:
-    """The MFS image, or the only band's."""
-    for name in (kind, f"I-{kind}"):
-        mfs, single, first = (image_path(prefix, name, *band) for band in ((MFS, 2), (0, 1), (0, 2)))
-        if mfs.exists() and (not (plane := Plane.open(mfs)).ours or is_band_image(plane)):
-            if single.exists():
-                raise _two_runs(single, mfs)
-            if first.exists():
-                require_one_run(Plane.open(first), plane)
-            return plane
-        if single.exists():
-            return Plane.open(single)
+def find_combined(prefix: Path, kind: str, stokes: str = "I", tag: str = "") -> Plane | None:
+    """The MFS image, or the only band's. `tag` replaces the Stokes parameter in the name, as P does."""
+    for name in (f"{tag}-{kind}",) if tag else (kind, f"{stokes}-{kind}"):
+        mfs, single, first = (
+            _open_own(image_path(prefix, name, *band), prefix, stokes) for band in ((MFS, 2), (0, 1), (0, 2))
+        )
+        if mfs and (not mfs.ours or is_band_image(mfs)):
+            if single:
+                raise _two_runs(single.path, mfs.path)
+            if first:
+                require_one_run(first, mfs)
+            return mfs
+        if single:
+            return single
+        if (cube := _open_own(cube_path(prefix, name), prefix, stokes)) and len(cube.channels) == 1:
+            return cube.channels[0]
     return None
+
+
+def beside(image: Plane, kind: str) -> Plane | None:
+    """The image of another kind that was written with a model or a restored image, if there is one."""
+    shared, whole = kind in SHARED_KINDS, image.cube or image
+    tags = re.match(TAGS, image.header.get(ENDING_CARD, ""))
+    tag = f"{tags['stokes']}-" if shared and tags and tags["stokes"] else ""
+    path = image.path.with_name(
+        re.sub(rf"{tag}(model|image)(-pb)?(?=\.fits(\.\w+)?$)", kind, image.path.name)
+    )
+    if path not in whole.neighbours:
+        if path == image.path or not path.exists():
+            return None
+        require_same_solution(image, other := Plane.open(path, "I" if shared else image.stokes))
+        whole.neighbours[path] = other
+    other = whole.neighbours[path]
+    if image.cube and len(other.channels) <= image.channel:
+        raise InputError(f"{path} has fewer channels than {image.path.name}")
+    return other.channels[image.channel] if image.cube else other
+
+
+def sensitivity_of(image: Plane) -> Array:
+    """On the pixels of an image of a mosaic."""
+    if (sensitivity := beside(image, "sensitivity")) is None:
+        raise InputError(
+            f"{image.path} is of a mosaic, but has no sensitivity image beside it: run `restore`"
+        )
+    return sensitivity.read()

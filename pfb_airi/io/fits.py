@@ -167,33 +167,80 @@ def read_cube(path: Path) -> Array:
         return image.data.reshape(-1, *image.shape[-2:]).astype(np.float32)
 
 
+def read_section(path: Path, cuts: dict[int, slice]) -> Array:
+    """Part of an image as it is stored, without reading the rest. Axes are numbered from 0 in FITS order."""
+    with _opened(path) as (_, image):
+        lengths = dict(reversed(list(enumerate(image.shape[::-1]))))
+        spans = [range(length)[cuts.get(axis, slice(None))] for axis, length in lengths.items()]
+        # Whole rows are read, since astropy would read parts of them one by one.
+        index = [span[0] if len(span) == 1 else slice(span.start, span.stop) for span in spans[:-1]]
+        rows = image.section[tuple(index)].reshape(*map(len, spans[:-1]), -1)
+        return rows[..., cuts.get(0, slice(None))].astype(np.float32)
+
+
 def _coordinate_cards(header: fits.Header) -> set[str]:
     return {card.image for card in header.cards if _COORDINATE.fullmatch(card.keyword)}
 
 
 @dataclass(frozen=True)
 class Plane:
-    """The Stokes I image in a file. Its pixels are read when they are asked for.
+    """The image of one Stokes parameter in a file. Its pixels are read when they are asked for.
 
-    `header` is the file's own. Everything else describes the image after its axes have been swapped
-    and reversed to bring north up and east left, unless `upright` is false.
+    `header` is the file's own, with a channel's own cards if it is one of the `channels` of a cube.
+    Everything else describes the image after its axes have been swapped and reversed to bring north up
+    and east left, unless `upright` is false.
     """
 
     path: Path
     header: fits.Header = field(repr=False)
     upright: bool = True
+    stokes: str = "I"
+    cube: "Plane | None" = field(default=None, repr=False)  # that it is a channel of
+    channel: int = 0
 
     @staticmethod
-    def open(path: Path) -> "Plane":
-        return Plane(path, read_header(path))
+    def open(path: Path, stokes: str = "I") -> "Plane":
+        return Plane(path, read_header(path), stokes=stokes)
 
     def __reduce__(self) -> tuple[type, tuple]:
         # Cached coordinates are left out, since pickling a WCS rounds its numbers.
-        return Plane, (self.path, self.header, self.upright)
+        return Plane, (self.path, self.header, self.upright, self.stokes, self.cube, self.channel)
+
+    @cached_property
+    def channels(self) -> list["Plane"]:
+        """The planes of a cube, which share its coordinates. A single image is its own only channel."""
+        axes = self.axes
+        count = 1 if axes.spectral is None else axes.lengths[axes.spectral]
+        with _opened(self.path) as (file, _):
+            rows: Any = file[CHANNEL_TABLE].data if self.ours and CHANNEL_TABLE in file else []
+            # A table of another length was left behind when the cube was cut.
+            columns = {name: rows[name].tolist() for name in rows.names} if len(rows) == count else {}
+        if count == 1 and not columns:
+            return [self]
+        columns = {OWN_AXIS.get(name, name): values for name, values in columns.items()}
+        shared = [card for card in self.header.cards if card.keyword and card.keyword not in columns]
+        return [
+            replace(
+                self,
+                header=fits.Header([*shared, *((key, values[index]) for key, values in columns.items())]),
+                cube=self,
+                channel=index,
+            )
+            for index in range(count)
+        ]
+
+    @cached_property
+    def neighbours(self) -> dict[Path, "Plane"]:
+        """Other files that were opened on its behalf, so that a cube's channels open each only once."""
+        return {}
+
+    @cached_property
+    def _stored(self) -> "Plane":
+        return replace(self, upright=False, cube=self.cube and self.cube.as_stored())
 
     def as_stored(self) -> "Plane":
         """The image with the file's own pixel numbers, which are those that a viewer shows."""
-        return replace(self, upright=False)
+        return self._stored if self.upright else self
 
     @contextmanager
     def _refusing(self, problem: str) -> Iterator[None]:
@@ -206,18 +253,35 @@ class Plane:
             raise InputError(f"{self.path} {problem}: {reason}") from error
 
     @cached_property
-    def axes(self) -> "Axes":
+    def _file_axes(self) -> "Axes":
         from pfb_airi.io.fits_axes import read_axes
 
         with self._refusing("has coordinates that cannot be used"):
-            axes = read_axes(self.header, self.upright)
-        if "I" not in axes.polarisations:
-            raise InputError(f"{self.path} holds Stokes {', '.join(axes.polarisations)}, and not Stokes I")
-        return axes
+            return read_axes(self.header, self.upright)
+
+    @property
+    def polarisations(self) -> tuple[str, ...]:
+        """All that the file holds."""
+        return (self.cube or self)._file_axes.polarisations
+
+    @property
+    def axes(self) -> "Axes":
+        if self.stokes not in (held := self.polarisations):
+            raise InputError(f"{self.path} holds Stokes {', '.join(held)}, and not Stokes {self.stokes}")
+        if self.cube is None:
+            return self._file_axes
+        axes = self.cube.axes
+        # A cube of ours gives each channel a card of its own, with the frequency of its unflagged data.
+        if "CRVAL3" in self.header and self.header.cards["CRVAL3"] is not self.cube.header.cards["CRVAL3"]:
+            return axes.of_channel((self.header["CRVAL3"],), self.header["CDELT3"])
+        return axes.of_channel(axes.frequencies[self.channel : self.channel + 1], axes.channel_step)
 
     def read_planes(self) -> Array:
-        """Every Stokes I plane, [plane, y, x], in the file's own unit."""
-        return self.axes.planes(read_cube(self.path))
+        """Every plane of its Stokes parameter, [plane, y, x], in the file's own unit."""
+        if (axes := self.axes).spectral is None or self.cube is None:
+            return axes.planes(read_cube(self.path), self.stokes)
+        cuts = {axes.spectral: slice(self.channel, self.channel + 1)}
+        return axes.planes(read_section(self.path, cuts), self.stokes)
 
     def read(self) -> Array:
         """[y, x], in Jy/pixel or Jy/beam as `per_beam` says.
@@ -270,6 +334,11 @@ class Plane:
         return bool(self.header.get("ORIGIN") == ORIGIN)
 
     @property
+    def is_mosaic_sky(self) -> bool:
+        """Whether it is a mosaic's model of the sky itself, and not of the sky times the sensitivity."""
+        return MOSAIC in self.header and "PBMODEL" in self.header and self.header["BUNIT"] == MODEL_UNIT
+
+    @property
     def empty(self) -> bool:
         """Whether the band had no data."""
         return bool(self.header.get("IMGWT", self.header.get("WSCIMGWG")) == 0)
@@ -296,11 +365,18 @@ class Plane:
         return self._brightness[1]
 
     @cached_property
-    def beam_if_any(self) -> Beam | None:
-        polarisation = self.axes.polarisations.index("I")
+    def _beams(self) -> list[Beam | None]:
+        """One for each channel, or one for all."""
+        polarisation = self.axes.polarisations.index(self.stokes)
         with _opened(self.path) as (file, _), self._refusing("has a beam that cannot be read"):
-            table = file["BEAMS"] if "BEAMS" in file else None  # noqa: SIM401
-            return fits_units.read_beam(self.header, table, polarisation)
+            if "BEAMS" in file:
+                return fits_units.table_beams(file["BEAMS"], polarisation)
+            return [fits_units.read_beam(self.header)]
+
+    @property
+    def beam_if_any(self) -> Beam | None:
+        beams = (self.cube or self)._beams
+        return beams[min(self.channel, len(beams) - 1)]
 
     @property
     def beam(self) -> Beam:
@@ -375,6 +451,8 @@ class Plane:
         """Refuse the image unless its pixels are at the same places on the sky as those of `expected`."""
         from pfb_airi.io.fits_axes import describe_grid, geometry_wcs, grid_differences
 
+        if isinstance(expected, Plane) and self.cube is not None and self.cube is expected.cube:
+            return
         wanted = geometry_wcs(expected) if isinstance(expected, Geometry) else expected.wcs
         if different := grid_differences(self.wcs, wanted):
             raise InputError(

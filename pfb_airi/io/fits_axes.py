@@ -8,7 +8,7 @@ import math
 import re
 import warnings
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -156,7 +156,7 @@ def grid_differences(found: WCS, wanted: WCS) -> list[str]:
 
 @dataclass(frozen=True)
 class Axes:
-    """How the pixels of a file become planes [y, x] of Stokes I. Axes are numbered from 0 in FITS order."""
+    """How the pixels of a file become planes [y, x]. Axes are numbered from 0 in FITS order."""
 
     lengths: tuple[int, ...]
     xy: tuple[int, int] = (0, 1)
@@ -172,11 +172,16 @@ class Axes:
     def shape(self) -> tuple[int, int]:
         return self.lengths[self.xy[1]], self.lengths[self.xy[0]]
 
-    def planes(self, pixels: Array) -> Array:
-        """The Stokes I planes as [plane, y, x]."""
+    def of_channel(self, frequencies: tuple[float, ...], step: float) -> "Axes":
+        """Of one plane of the spectral axis."""
+        lengths = tuple(1 if axis == self.spectral else side for axis, side in enumerate(self.lengths))
+        return replace(self, lengths=lengths, frequencies=frequencies, channel_step=step)
+
+    def planes(self, pixels: Array, stokes: str) -> Array:
+        """The planes of one Stokes parameter as [plane, y, x]."""
         pixels = pixels.reshape(self.lengths[::-1]).T
         if self.stokes is not None:
-            index = self.polarisations.index("I")
+            index = self.polarisations.index(stokes)
             pixels = pixels[(*[slice(None)] * self.stokes, slice(index, index + 1))]
         pixels = np.moveaxis(pixels, self.xy, (-1, -2))[..., :: self.steps[1], :: self.steps[0]]
         return np.ascontiguousarray(pixels.reshape(-1, *self.shape))

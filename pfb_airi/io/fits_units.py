@@ -4,6 +4,7 @@ import math
 import re
 import warnings
 
+import numpy as np
 from astropy import units
 from astropy.io import fits
 
@@ -50,25 +51,38 @@ def janskys_in(unit: units.UnitBase, solid_angle: float, frequency: float) -> fl
     return float(unit.to(units.Jy / units.sr, equivalencies=temperature)) * solid_angle
 
 
-def read_beam(header: fits.Header, table: fits.BinTableHDU | None, polarisation: int) -> Beam | None:
-    """From CASA's table of beams, else from BMAJ, BMIN and BPA, else from the last beam in the history."""
-    import radio_beam  # slow to import, and only needed here
+def _as_beam(major: float, minor: float, angle: float) -> Beam | None:
+    """From degrees."""
+    return Beam(*map(math.radians, (major, minor, angle))) if minor > 0 else None
 
-    if table is not None:
-        rows = [*(table.data["POL"] if "POL" in table.columns.names else [polarisation])]
-        beams = radio_beam.Beams.from_fits_bintable(table)
-        found = beams[rows.index(polarisation)]
-    elif float(header.get("BMAJ") or 0) > 0:
+
+def table_beams(table: fits.BinTableHDU, polarisation: int) -> list[Beam | None]:
+    """From CASA's table of beams: those of one polarisation, channel by channel."""
+    import radio_beam  # slow to import, and seldom needed
+
+    beams, names = radio_beam.Beams.from_fits_bintable(table), table.columns.names
+    rows = np.flatnonzero(table.data["POL"] == polarisation) if "POL" in names else np.arange(len(beams))
+    if not rows.size:
+        raise ValueError("its table of beams lacks this polarisation")
+    if "CHAN" in names:
+        rows = rows[np.argsort(table.data["CHAN"][rows], kind="stable")]
+    degrees = np.array([angle.to_value(units.deg) for angle in (beams.major, beams.minor, beams.pa)], float)
+    return [_as_beam(*values) for values in degrees.T[rows].tolist()]
+
+
+def read_beam(header: fits.Header) -> Beam | None:
+    """From BMAJ, BMIN and BPA, else from the last beam in the history."""
+    if float(header.get("BMAJ") or 0) > 0:
         major, minor = float(header["BMAJ"]), float(header.get("BMIN", header["BMAJ"]) or 0)
         angle = float(header.get("BPA") or 0) + 90 * (minor > major)
-        found = radio_beam.Beam(*[max(major, minor), min(major, minor), angle] * units.deg)
-    else:
-        # Other tasks of AIPS record a BMAJ too, in arcseconds, which radio-beam would take for degrees.
-        history = fits.Header()
-        for line in header.get("HISTORY", []):
-            if re.match(r"\s*(AIPS\s+CLEAN\s+BMAJ|> restoration:)", line):
-                history.add_history(" ".join(re.sub(r"\s*=", "= ", line).split()))
-        found = radio_beam.Beam.from_fits_history(history)
-    if found is None or not found.minor.value > 0:
+        return _as_beam(max(major, minor), min(major, minor), angle)
+    import radio_beam
+
+    # Other tasks of AIPS record a BMAJ too, in arcseconds, which radio-beam would take for degrees.
+    history = fits.Header()
+    for line in header.get("HISTORY", []):
+        if re.match(r"\s*(AIPS\s+CLEAN\s+BMAJ|> restoration:)", line):
+            history.add_history(" ".join(re.sub(r"\s*=", "= ", line).split()))
+    if (found := radio_beam.Beam.from_fits_history(history)) is None:
         return None
-    return Beam(*(math.radians(angle.to_value(units.deg)) for angle in (found.major, found.minor, found.pa)))
+    return _as_beam(*(angle.to_value(units.deg) for angle in (found.major, found.minor, found.pa)))

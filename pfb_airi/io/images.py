@@ -11,7 +11,7 @@ from astropy.io.fits import Header
 from pfb_airi.core import Array, Band
 from pfb_airi.io.atomic import Stage, staged
 from pfb_airi.io.claims import current_claim
-from pfb_airi.io.finding import find_bands, find_combined  # noqa: F401
+from pfb_airi.io.finding import find_bands, find_combined, find_stokes  # noqa: F401
 from pfb_airi.io.fits import MOSAIC, make_header, write_plane
 from pfb_airi.io.names import MFS, ImageNames, after, image_path, named_images
 from pfb_airi.io.stores import GridStore

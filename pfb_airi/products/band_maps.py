@@ -66,7 +66,7 @@ class Smoothing:
                 np.where(blank, 0, pixels), saved.components(plane) if saved else Components.none()
             )
         image[blank] = np.nan
-        return _with_rounding(plane, image, noise)
+        return _with_rounding(plane, band.flat_noise(image), noise)
 
     def _sky(self, diffuse: Array, components: Components) -> Array:
         image = beams.restore(diffuse, self.beam, self.cell, self.threads)
@@ -89,7 +89,7 @@ class Smoothing:
         for frequency in (series.reference * np.exp(SAMPLES * series.spread)).clip(series.low, series.high):
             image = self._sky(model.diffuse(frequency), with_spectra(model.components, series.at(frequency)))
             (header := band.plane.header.copy())["CRVAL3"] = frequency
-            maps.append(_with_rounding(replace(band.plane, header=header), image, noise))
+            maps.append(_with_rounding(replace(band.plane, header=header), band.flat_noise(image), noise))
         return maps
 
 

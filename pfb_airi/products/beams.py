@@ -1,7 +1,7 @@
 """Gaussian beams: fitting one to a PSF, and convolving with one."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy import fft
@@ -20,6 +20,11 @@ def covariance(beam: Beam, cell: float) -> Array:
     return (beam.major**2 * np.outer(major, major) + beam.minor**2 * np.outer(minor, minor)) / (
         FWHM * cell
     ) ** 2
+
+
+def _position_angle(axis: Array) -> float:
+    """Of a line along this vector in x and y: east of north, and within a right angle of it."""
+    return (math.atan2(-axis[0], axis[1]) + math.pi / 2) % math.pi - math.pi / 2
 
 
 def _main_lobe(psf: Array) -> tuple[Array, Array, Array]:
@@ -56,11 +61,7 @@ def fit_beam(psf: Array, cell: float) -> Beam:
     curvatures, axes = np.linalg.eigh([[xx, xy], [xy, yy]])
     # With one baseline or a linear array the lobe is a ridge, as long as the image.
     major, minor = FWHM * cell / np.sqrt(curvatures.clip((2 * FWHM / min(psf.shape)) ** 2))
-    return Beam(
-        float(major),
-        float(minor),
-        (math.atan2(-axes[0, 0], axes[1, 0]) + math.pi / 2) % math.pi - math.pi / 2,
-    )
+    return Beam(float(major), float(minor), _position_angle(axes[:, 0]))
 
 
 def _filter(
@@ -120,6 +121,23 @@ def convolve_with_psf(model: Array, psf: Array) -> Array:
 def can_smooth(old: Beam, new: Beam) -> bool:
     """Whether `new` is at least as wide as `old` in every direction."""
     return bool(np.linalg.eigvalsh(covariance(new, new.major) - covariance(old, new.major))[0] > -1e-5)
+
+
+def enclosing(beams: Sequence[Beam]) -> Beam:
+    """A small beam to which all of these can be smoothed."""
+    unit = beams[0].major
+    shapes = np.array([covariance(beam, unit) for beam in beams])
+    common = shapes[np.linalg.det(shapes).argmax()]
+    while True:
+        # Seen so that the common beam is a circle, it is stretched along the beam that sticks out most.
+        inverse = np.linalg.inv(root := np.linalg.cholesky(common))
+        variances, axes = np.linalg.eigh(inverse @ shapes @ inverse.T)
+        if variances[worst := variances[:, 1].argmax(), 1] < 1 + 1e-9:
+            break
+        common = root @ (axes[worst] * variances[worst].clip(1)) @ axes[worst].T @ root.T
+    variances, axes = np.linalg.eigh(common)
+    minor, major = (FWHM * unit * np.sqrt(variances)).tolist()
+    return Beam(major, minor, _position_angle(axes[:, 1]))
 
 
 def _kernel(old: Beam, new: Beam, cell: float) -> Array:

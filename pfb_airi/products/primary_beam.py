@@ -1,68 +1,53 @@
 """The primary beam's power on an image's pixels."""
 
-import math
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pfb_airi.core import ARCSEC, FWHM, LIGHT_SPEED, Array, Direction, Geometry
+from pfb_airi.core import ARCSEC, Array, Geometry
 from pfb_airi.errors import InputError
-from pfb_airi.io.fits import POINTINGS, Plane
+from pfb_airi.io.finding import sensitivity_of
+from pfb_airi.io.fits import DISH, MOSAIC, POINTINGS, Plane
 from pfb_airi.io.stores import Observation
+from pfb_airi.operators.primary_beam import CHOICES, PrimaryBeam
 
 if TYPE_CHECKING:  # `image` checks the choice of beam at its start, and should not wait for this import
     from astropy.wcs import WCS
 
-VLA_DIPOLES_BELOW = 0.7e9  # Hz, between P band and L band
 LOWEST_FREQUENCY = 1e6  # Hz: a header with a lower frequency must have left out its unit
 MAPPED_POINTS = 129  # along each side, at which the mapping between two grids is worked out exactly
 
 
-def _gaussian(offset: Array, frequency: float) -> Array:
-    return np.exp(-((FWHM * offset / (1.09 * LIGHT_SPEED / frequency / 12)) ** 2) / 2)
+def corrects(choice: str | None) -> bool:
+    return str(choice or "none").lower() != "none"
 
 
-def _cosine_taper(offset: Array, frequency: float) -> Array:
-    x = 1.189 * offset / (math.radians(57.5 / 60) * 1.5e9 / frequency)
-    # This is cos(pi x) / (1 - 4 x^2), written so that it is finite at x = 1/2.
-    return np.where(x < 1.5, (np.pi / 4 * (np.sinc(x + 0.5) + np.sinc(x - 0.5))) ** 2, 0)
-
-
-def _airy(offset: Array, frequency: float) -> Array:
-    from scipy.special import j1
-
-    arcmin = 50 if frequency < VLA_DIPOLES_BELOW else 42
-    x = np.maximum(2 * 1.61634 * offset / (math.radians(arcmin / 60) * 1e9 / frequency), 1e-6)
-    return np.where(x < 3.8317, (2 * j1(x) / x) ** 2, 0)
-
-
-# Main lobes only, as functions of the angle from the pointing; docs/science.md gives their forms.
-MODELS: dict[str, Callable[[Array, float], Array]] = {
-    "askap": _gaussian,
-    "meerkat": _cosine_taper,
-    "vla": _airy,
-}
+def _is_file(choice: str | None) -> bool:
+    return bool(choice) and str(choice).lower() not in CHOICES
 
 
 def check_choice(choice: str | None) -> None:
-    if choice and choice.lower() not in MODELS and not Path(choice).expanduser().is_file():
-        raise InputError(f"--primary-beam {choice}: expected {', '.join(MODELS)} or an existing FITS file")
+    if _is_file(choice) and not Path(str(choice)).expanduser().is_file():
+        raise InputError(f"--primary-beam {choice}: expected {', '.join(CHOICES)} or an existing FITS file")
 
 
-def _require_one_pointing(count: int, subject: str) -> None:
-    if count > 1:
+def _check_count(choice: str | None, pointings: int, subject: str, with_beams: bool) -> None:
+    if pointings > 1 and _is_file(choice):
         raise InputError(
-            f"--primary-beam needs one pointing, but there are {count} different pointings in {subject}: "
-            "image each on its own, or leave the correction out"
+            f"a FITS primary beam describes one pointing, but there are {pointings} different pointings in "
+            f"{subject}: choose one of {', '.join(CHOICES)}"
+        )
+    if pointings > 1 and corrects(choice) and not with_beams:
+        raise InputError(
+            f"there are {pointings} different pointings in {subject}, which were gridded without their "
+            "beams, so no correction is right: give --primary-beam to `grid`, which makes a mosaic"
         )
 
 
-def check_pointings(choice: str | None, observation: Observation) -> None:
-    """Refuse to correct data of several pointings, which no single beam describes."""
-    if choice:
-        _require_one_pointing(observation.pointings, "the data")
+def check_pointings(choice: str | None, observation: Observation, with_beams: bool = True) -> None:
+    """Refuse a beam that cannot describe several pointings. `with_beams`: they are gridded as a mosaic."""
+    _check_count(choice, observation.pointings, "the data", with_beams)
 
 
 def _pixels_on(target: "WCS", grid: "WCS") -> tuple[Array, Array]:
@@ -104,15 +89,15 @@ def _from_file(path: Path, grid: "WCS", frequency: float) -> Array:
     return power
 
 
-def _from_model(name: str, grid: "WCS", pointing: Direction, frequency: float) -> Array:
+def _from_model(beam: PrimaryBeam, grid: "WCS", frequency: float) -> Array:
     from pfb_airi.io.fits_axes import geometry_wcs
 
     # In the ARC projection, the distance from the centre is the true angle.
-    around_pointing = geometry_wcs(Geometry(1, 1, ARCSEC, pointing), "ARC")
-    return MODELS[name](np.hypot(*_pixels_on(around_pointing, grid)) * ARCSEC, frequency).astype(np.float32)
+    around_pointing = geometry_wcs(Geometry(1, 1, ARCSEC, beam.pointing), "ARC")
+    return beam.power(np.hypot(*_pixels_on(around_pointing, grid)) * ARCSEC, frequency).astype(np.float32)
 
 
-def beam_power(choice: str, geometry: Geometry, pointing: Direction, frequency: float) -> Array:
+def beam_power(choice: str, geometry: Geometry, observation: Observation, frequency: float) -> Array:
     """The power on a grid, [y, x]: 1 at the pointing, and 0 outside the main lobe.
 
     A FITS beam stays where its own coordinates put it, whatever the pointing.
@@ -120,9 +105,10 @@ def beam_power(choice: str, geometry: Geometry, pointing: Direction, frequency: 
     from pfb_airi.io.fits_axes import geometry_wcs
 
     check_choice(choice)
-    if choice.lower() in MODELS:
-        return _from_model(choice.lower(), geometry_wcs(geometry), pointing, frequency)
-    return _from_file(Path(choice).expanduser(), geometry_wcs(geometry), frequency)
+    if _is_file(choice):
+        return _from_file(Path(choice).expanduser(), geometry_wcs(geometry), frequency)
+    beam = PrimaryBeam.choose(choice, observation.telescope, observation.pointing, observation.dish)
+    return _from_model(beam, geometry_wcs(geometry), frequency)
 
 
 def blank_below(power: Array, cutoff: float, choice: str) -> Array:
@@ -132,16 +118,28 @@ def blank_below(power: Array, cutoff: float, choice: str) -> Array:
     return np.where(power >= cutoff, power, np.float32(np.nan))
 
 
-def primary_beam(choice: str, image: Plane, cutoff: float) -> Array:
-    """The power on an image's pixels, at its pointing and frequency, and NaN below `cutoff`."""
+def primary_beam(choice: str | None, image: Plane, cutoff: float) -> Array:
+    """What to divide an image by: the power at its pointing and frequency, and NaN below `cutoff`.
+
+    That of a mosaic is its sensitivity, unless the choice is none. Where nothing is corrected it is 1.
+    """
     check_choice(choice)
-    _require_one_pointing(image.header.get(POINTINGS, 1), str(image.path))
-    if image.header.get("PBMODEL", "none") != "none":
+    header, mosaic = image.header, MOSAIC in image.header
+    _check_count(choice, header.get(POINTINGS, 1), str(image.path), mosaic)
+    # A mosaic's model-pb is multiplied by the sensitivity when it is measured, like its residual.
+    corrected = corrects(header.get("PBMODEL")) and not image.is_mosaic_sky
+    if not corrects(choice or ("auto" if mosaic and not corrected else None)):
+        return np.broadcast_to(np.float32(1), image.shape)
+    if corrected:
         raise InputError(f"{image.path} is already corrected for the primary beam")
-    if choice.lower() not in MODELS:
+    if mosaic:
+        return blank_below(sensitivity_of(image), cutoff, header[MOSAIC])
+    assert choice
+    if _is_file(choice):
         power = _from_file(Path(choice).expanduser(), image.wcs, image.frequency)
     elif image.frequency > LOWEST_FREQUENCY:
-        power = _from_model(choice.lower(), image.wcs, image.pointing, image.frequency)
+        beam = PrimaryBeam.choose(choice, str(header.get("TELESCOP")), image.pointing, header.get(DISH, 0))
+        power = _from_model(beam, image.wcs, image.frequency)
     else:
         raise InputError(f"{image.path} has no radio frequency in its header, which the primary beam needs")
     return blank_below(power, cutoff, choice)

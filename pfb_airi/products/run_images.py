@@ -1,14 +1,13 @@
 """The images that `flux` and `spectral-index` measure, with their noise."""
 
 import logging
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from pfb_airi.core import Beam
+from pfb_airi.core import Array, Beam
 from pfb_airi.io import images
-from pfb_airi.io.finding import require_same_solution
-from pfb_airi.io.fits import Plane
+from pfb_airi.io.finding import beside, sensitivity_of
+from pfb_airi.io.fits import MOSAIC, Plane
 from pfb_airi.products.saved_model import SavedModel, open_saved
 
 log = logging.getLogger(__name__)
@@ -37,36 +36,44 @@ class Measured:
                 return Measured(band, plane, noise, noise.beam, saved)
         return Measured(band, plane, None, None, saved)
 
+    def flat_noise(self, sky: Array) -> Array:
+        """An image that was made from this one, as the noise image sees it: a mosaic's sky is tapered."""
+        return sky * sensitivity_of(self.plane) if self.plane.is_mosaic_sky else sky
+
     @property
     def has_residual(self) -> bool:
         """Whether the image is one of our models, and `noise` is its residual."""
         return self.plane.ours and not self.plane.per_beam and beside(self.plane, "residual") is not None
 
 
-def beside(model: Plane, kind: str) -> Plane | None:
-    """The image of another kind that was written with a model, if there is one."""
-    path = model.path.with_name(re.sub(r"model(?=\.fits(\.\w+)?$)", kind, model.path.name))
-    if path == model.path or not path.exists():
-        return None
-    require_same_solution(model, other := Plane.open(path))
-    return other
+def _kind_to_measure(prefix: Path, source: str, stokes: str) -> str:
+    models = images.find_bands(prefix, "model", False, stokes) if source != "image" else []
+    # A CLEAN model is a set of spikes that only means something once it has been restored.
+    if source == "auto" and not (models and (models[0].ours or not images.find_stokes(prefix, "image"))):
+        return "image"
+    if models and MOSAIC in models[0].header:
+        return "model-pb"  # which has the table of points
+    return "image" if source == "image" else "model"
 
 
-def measured_bands(prefix: Path, source: str, with_mfs: bool = False) -> list[Measured]:
+def run_stokes(prefix: Path) -> str:
+    """The Stokes parameters of a run's images."""
+    return next(filter(None, (images.find_stokes(prefix, kind) for kind in ("model", "image", "dirty"))), "I")
+
+
+def measured_bands(prefix: Path, source: str, with_mfs: bool = False, stokes: str = "I") -> list[Measured]:
     """The bands of a run that have data."""
-    kind = source
-    if kind == "auto":
-        models = images.find_bands(prefix, "model", required=False)
-        # A CLEAN model is a set of spikes that only means something once it has been restored.
-        kind = (
-            "model"
-            if models and (models[0].ours or not images.find_bands(prefix, "image", required=False))
-            else "image"
-        )
-    planes = dict(enumerate(images.find_bands(prefix, kind)))
-    if with_mfs and len(planes) > 1 and (combined := images.find_combined(prefix, kind)):
+    kind = _kind_to_measure(prefix, source, stokes)
+    planes = dict(enumerate(images.find_bands(prefix, kind, stokes=stokes)))
+    if with_mfs and len(planes) > 1 and (combined := images.find_combined(prefix, kind, stokes)):
         planes[images.MFS] = combined
-    log.info("measuring the %s images of %s", "restored" if kind == "image" else kind, prefix.name)
+    name = "restored" if kind == "image" else kind
+    log.info("measuring the %s images of %s%s", name, prefix.name, f", Stokes {stokes}" * (stokes != "I"))
+    return measured(planes)
+
+
+def measured(planes: dict[int, Plane]) -> list[Measured]:
+    """Of those images, by band, that have data."""
     found: list[Measured] = []
     for band, plane in planes.items():
         if not plane.empty:

@@ -16,7 +16,7 @@ from pfb_airi.errors import InputError
 from pfb_airi.io import points
 from pfb_airi.io.finding import require_one_run
 from pfb_airi.io.fits import Plane, read_cube
-from pfb_airi.io.names import MFS, after, image_path
+from pfb_airi.io.names import ENDING_CARD, MFS, after, image_path
 from pfb_airi.io.points import PointTable
 from pfb_airi.operators.drawing import in_image
 from pfb_airi.products.series_model import SeriesModel, joined, with_spectra
@@ -26,6 +26,11 @@ log = logging.getLogger(__name__)
 # Cards of a model image: the band (-1 for MFS), and how many components and diffuse terms its model has.
 BAND_CARD, POINTS_CARD, TERMS_CARD = "BANDNUM", "NPOINTS", "NTERMS"
 TERMS_VERSION_CARD, TERMS_VERSION = "TERMSVER", 1
+
+
+def _stokes_tag(model: Plane) -> str:
+    """Only Stokes I has companions. Their names say so if the run had other parameters too."""
+    return "I-" if "I-model" in model.header.get(ENDING_CARD, "") else ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +51,7 @@ class SavedModel:
 
     def _path(self, model: Plane, kind: str) -> Path:
         band = self._key(model) if kind == "terms" else model.header[BAND_CARD]
-        return image_path(self.prefix, kind, band, model.header["NBANDS"])
+        return image_path(self.prefix, _stokes_tag(model) + kind, band, model.header["NBANDS"])
 
     def paths(self, model: Plane) -> list[Path]:
         return [self._path(model, kind) for kind in ("diffuse", "terms")[: model.header[TERMS_CARD]]]
@@ -111,11 +116,12 @@ class SavedModel:
 def has_parts(model: Plane) -> bool:
     """Whether the image's model has components or a spectrum, which the image alone cannot give."""
     header = model.header
-    return model.ours and bool(header.get(POINTS_CARD) or header.get(TERMS_CARD, 1) > 1)
+    return model.ours and not model.cube and bool(header.get(POINTS_CARD) or header.get(TERMS_CARD, 1) > 1)
 
 
 def _prefix_of(model: Plane) -> Path | None:
-    ending = image_path(Path("_"), "model", model.header[BAND_CARD], model.header["NBANDS"]).name[1:]
+    kind = _stokes_tag(model) + ("model-pb" if model.is_mosaic_sky else "model")
+    ending = image_path(Path("_"), kind, model.header[BAND_CARD], model.header["NBANDS"]).name[1:]
     found = re.fullmatch(f"(.+){re.escape(ending)}", model.path.name)
     return model.path.with_name(found[1]) if found else None
 

@@ -16,12 +16,13 @@ from pfb_airi.core import Array
 from pfb_airi.errors import InputError
 from pfb_airi.io import images
 from pfb_airi.io.atomic import staged
+from pfb_airi.io.finding import beside
 from pfb_airi.io.fits import NOISE_AREA, Plane
 from pfb_airi.io.region_files import apertures
 from pfb_airi.operators.noise import robust_rms
 from pfb_airi.options.science import FluxOptions
 from pfb_airi.products.primary_beam import primary_beam
-from pfb_airi.products.run_images import Measured, beside, measured_bands
+from pfb_airi.products.run_images import Measured, measured_bands
 
 log = logging.getLogger(__name__)
 UNITS = {"frequency": "Hz", "flux": "Jy", "error": "Jy"}

@@ -11,7 +11,7 @@ from pfb_airi.core import ARCSEC, Array, Beam
 from pfb_airi.errors import InputError
 from pfb_airi.io import images
 from pfb_airi.io.atomic import staged
-from pfb_airi.io.fits import beam_cards, write_plane
+from pfb_airi.io.fits import MOSAIC, beam_cards, write_plane
 from pfb_airi.options.science import SpectralIndexOptions
 from pfb_airi.products import beams
 from pfb_airi.products.band_maps import BandMap, Smoothing, has_own_spectrum
@@ -70,10 +70,8 @@ class _Fitting:
     def of(maps: list[BandMap], options: SpectralIndexOptions) -> "_Fitting":
         pixels = _bright_pixels(maps, options.threshold)
         power = np.ones((len(maps), len(pixels)), np.float32)
-        for row, item in enumerate(maps if options.primary_beam else []):
-            power[row] = primary_beam(str(options.primary_beam), item.plane, options.beam_cutoff).ravel()[
-                pixels
-            ]
+        for row, item in enumerate(maps):
+            power[row] = primary_beam(options.primary_beam, item.plane, options.beam_cutoff).flat[pixels]
         return _Fitting(pixels, np.array([item.plane.frequency for item in maps]), power)
 
     def values(self, image: Array) -> Array:
@@ -152,7 +150,7 @@ def run(options: SpectralIndexOptions) -> dict[str, Any]:
         "BTYPE": "Spectral Index",
         "ALPHADEF": (law, "sign of the spectral index"),
         "BANDSFIT": ",".join(str(band.band) for band in bands),
-        "PBMODEL": options.primary_beam or "none",
+        "PBMODEL": options.primary_beam or first.header.get(MOSAIC, "none"),
         **beam_cards(beam),
     }
     with staged() as stage:
