@@ -2,9 +2,9 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 
@@ -92,26 +92,12 @@ class Samples:
     def _joined(strips: list[Array]) -> Array:
         return np.concatenate([strip.reshape(-1, 1) for strip in strips]) if strips[1:] else strips[0]
 
-    def _read(self, read: Callable[[Path, Rows], Array]) -> Array:
-        path, strips = self.block.path, self.block.strips
-        return self._joined([_side_by_side([read(path, rows) for rows in strip]) for strip in strips])
-
     @cached_property
     def data(self) -> Array:
-        return self._read(stores.read_data)
-
-    def polarised(self, stokes: str, calibration: Calibration | None) -> Array:
-        """Stokes Q, U or V, corrected with the mean of the hands' gains.
-
-        The gains were solved against Stokes I alone, so their difference holds a part of the polarisation.
-        """
-        path, data = self.block.path, self._read(partial(stores.read_polarised, stokes=stokes))
-        for rows, (values,) in self.pieces(data) if calibration else ():
-            assert calibration
-            table = calibration.tables[rows.set_index]
-            interval = nearest_interval(table.frequencies, stores.read_frequencies(path, rows))
-            values /= table.of_baselines(0, *stores.read_baselines(path, rows)).mean(axis=2)[:, interval]
-        return data
+        path, strips = self.block.path, self.block.strips
+        return self._joined(
+            [_side_by_side([stores.read_data(path, rows) for rows in strip]) for strip in strips]
+        )
 
     @cached_property
     def has_baselines(self) -> bool:

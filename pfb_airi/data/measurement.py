@@ -181,11 +181,8 @@ def _band_weights(weights: Reweighting, samples: Samples, _: int) -> list[tuple[
     return [(band_of(rows.part), float(values.sum(dtype=float))) for rows, values in parts]
 
 
-def _dirty(
-    stokes: str, calibration: Calibration | None, imager: _Imager, samples: Samples, threads: int
-) -> Images:
-    data = samples.data if stokes == "I" else samples.polarised(stokes, calibration)
-    return imager(data, samples, threads, long_sums=True)
+def _dirty(imager: _Imager, samples: Samples, threads: int) -> Images:
+    return imager(samples.data, samples, threads, long_sums=True)
 
 
 def _psf(
@@ -311,10 +308,8 @@ class Measurement:
         """The dirty image of a model with a flat spectrum."""
         return self.normal(replace(self.empty_sky(None), planes=model[None]))[0] if model.any() else model * 0
 
-    def dirty(self, accuracy: float, stokes: str = "I", calibration: Calibration | None = None) -> Array:
-        """`calibration` is taken out of Stokes Q, U and V. For Stokes I, `residual_images` does that."""
-        gridder = Gridder(self.store.geometry, accuracy)
-        return self._imaged(partial(_dirty, stokes, calibration), gridder, FLAT, slice(1))[0]
+    def dirty(self, accuracy: float) -> Array:
+        return self._imaged(_dirty, Gridder(self.store.geometry, accuracy), FLAT, slice(1))[0]
 
     def psf(
         self, accuracy: float, geometry: Geometry, spectrum: Callable[[Array], Array] | None = None

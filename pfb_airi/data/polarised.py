@@ -7,7 +7,7 @@ import numpy as np
 from pfb_airi.core import Array, Visibilities
 from pfb_airi.errors import InputError
 from pfb_airi.io import stores
-from pfb_airi.io.stores import Rows, VisStore
+from pfb_airi.io.stores import GridStore, Rows, VisStore
 from pfb_airi.operators.stokes import combination
 
 _NEEDED = {"Q": "XX and YY, or RL and LR", "U": "XY and YX, or RL and LR", "V": "XY and YX, or RR and LL"}
@@ -40,21 +40,24 @@ def check_stokes(vis: VisStore, stokes: str) -> None:
                 _factors(vis, rows, letter)
 
 
-def read_stokes(vis: VisStore, rows: Rows, stokes: str) -> tuple[Visibilities, dict[str, Array], int]:
-    """The natural weights, the data of each of these parameters besides I, and how many samples lack one.
-
-    Those are not used for any parameter, so that all have one PSF.
-    """
-    samples, found = stores.read_weights(vis.path, rows), {}
+def read_stokes(vis: VisStore, rows: Rows, stokes: str, with_data: bool = True) -> Visibilities:
+    """One parameter with its own natural weights, which are zero where it lacks a correlation."""
+    samples = stores.read_weights(vis.path, rows)
     if stokes == "I":
-        return samples, {}, 0
-    correlations, usable = stores.read_correlations(vis.path, rows), samples.weight > 0
-    for letter in stokes.removeprefix("I"):
-        factors = _factors(vis, rows, letter)
-        found[letter] = correlations.data @ factors.astype(np.complex64)
-        usable &= (correlations.weight[..., factors != 0] > 0).all(axis=2)
-    return (
-        replace(samples, weight=samples.weight * usable),
-        found,
-        int(np.count_nonzero(samples.weight[~usable])),
+        return replace(samples, data=stores.read_data(vis.path, rows)) if with_data else samples
+    factors, correlations = _factors(vis, rows, stokes), stores.read_correlations(vis.path, rows)
+    with np.errstate(divide="ignore"):
+        variance = sum(
+            abs(factor) ** 2 / correlations.weight[..., i] for i, factor in enumerate(factors) if factor
+        )
+    weight = np.asarray(1 / variance, np.float32)
+    return replace(
+        samples, weight=weight, data=correlations.data @ factors.astype(np.complex64) * (weight > 0)
     )
+
+
+def to_sensitivity_of_i(store: GridStore, band: int, stokes: str) -> Array:
+    """What gives a mosaic's image of one parameter the sensitivity of Stokes I, as its files have."""
+    if not store.primary_beam or stokes == "I":
+        return np.ones((), np.float32)
+    return store.image(band, "sensitivity") / store.whole.image(store.band_of(band, stokes), "sensitivity")

@@ -45,6 +45,14 @@ class Reweighting:
         lost = {band: weight for band, weight in self.lost.items() if band in shares}
         return Reweighting(shares, dropped, lost, self.baselines)
 
+    def moved_to(self, band: int) -> "Reweighting":
+        """Those of one band, for another that has the same samples, as its Stokes Q has."""
+        name, dropped = stores.band_group(band), self.dropped.items()
+        moved = {stores.in_band(part, band): indices for part, indices in dropped}
+        return Reweighting(
+            {name: 1.0}, moved, dict.fromkeys([name] * bool(moved), sum(self.lost.values())), self.baselines
+        )
+
     def dropped_in(self, rows: Rows) -> Array:
         """As flat indices into these rows."""
         indices = self.dropped.get(rows.part, np.zeros(0, int)) - rows.start * rows.channels

@@ -77,21 +77,18 @@ class BandWriter:
     vis: VisStore
     file: Any
     weighting: Weighting
-    stokes: str
     pointings: Pointings | None  # of a mosaic
     threads: int
     aliased: int = 0  # samples so far on baselines that are too long for the pixels
-    incomplete: int = 0  # samples so far that have Stokes I, but not all the other parameters
+    _target: tuple[int, str] = (0, "I")  # the band of the grid store that is being written, and its parameter
     _norms: dict[int, _Norms] = field(default_factory=dict)  # the last that were measured, for each pointing
 
     def _natural_density(self, runs: list[Rows], weighting: Weighting) -> Array:
         density = np.zeros(weighting.cell_count)
         for run in runs:
-            samples, _, lacking = read_stokes(self.vis, run, self.stokes)
-            cells, weight, outside = weighting.locate(samples)
-            self.incomplete += lacking
+            cells, weight, outside = weighting.locate(read_stokes(self.vis, run, self._target[1], False))
             np.add.at(density, cells.ravel(), weight.ravel().astype(float))
-            self.aliased += outside
+            self.aliased += outside * (self._target[1] == "I")
         return density
 
     def _write(
@@ -99,7 +96,9 @@ class BandWriter:
     ) -> _Sums:
         sums = _Sums()
         for run in runs:
-            samples, polarised, _ = read_stokes(self.vis, run, self.stokes)
+            samples = read_stokes(self.vis, run, self._target[1])
+            data = samples.data
+            assert data is not None
             cells, natural, _ = weighting.locate(samples)
             factor = factors[cells]
             if weighting.taper:
@@ -108,9 +107,8 @@ class BandWriter:
                 )
             samples = replace(samples, weight=natural * factor)
             if run.start == 0:
-                part = GridPart(self.file, self.vis, run, polarised)
-            data = stores.read_data(self.vis.path, run)
-            part.write(run, data, samples.weight, natural, polarised)
+                part = GridPart(self.file, self.vis, run, *self._target)
+            part.write(run, data, samples.weight, natural)
             noise_weight = samples.weight * factor
             for meter, weight in zip(meters, (samples.weight, noise_weight), strict=False):
                 meter.add(samples, cells, weight)
@@ -118,7 +116,8 @@ class BandWriter:
         return sums
 
     def _scale_weights(self, runs: list[Rows], factor: float) -> None:
-        for attributes in (self.file[name]["weight"].attrs for name in {run.part for run in runs}):
+        for name in {stores.in_band(run.part, self._target[0]) for run in runs}:
+            attributes = self.file[name]["weight"].attrs
             attributes["scale_factor"] = factor * attributes.get("scale_factor", 1)
 
     def _weigh(self, band: Band, runs: list[Rows], weighting: Weighting, pointing: int) -> _Weighed | None:
@@ -205,8 +204,9 @@ class BandWriter:
             {name: values / (weights.sum() * excess) for name, values in densities.items()},
         )
 
-    def write(self, index: int) -> Band:
-        """The stored weights of the band sum to 1."""
+    def write(self, index: int, stokes: str, target: int) -> Band:
+        """Write one parameter of a band as the band `target`, with weights that sum to 1."""
+        self._target = target, stokes
         band, runs = self.vis.bands[index], stores.band_rows(self.vis.path, index, CHUNK_SAMPLES)
         if self.pointings:
             found = self._weigh_pointings(band, runs, self.pointings)
@@ -215,5 +215,5 @@ class BandWriter:
         if found is None:
             return replace(band, samples=0)
         for name, values in found.densities.items():
-            stores.write_image(self.file, index, f"{name}_density", values, ("v", "u"))
+            stores.write_image(self.file, target, f"{name}_density", values, ("v", "u"))
         return found.band

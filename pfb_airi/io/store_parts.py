@@ -1,6 +1,5 @@
 """Writing the visibilities of a store: a group of rows for each window, and its part of each band."""
 
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import h5py
@@ -90,10 +89,6 @@ class VisPart(_Part):
             self._add("data_weight", f"row {'frequency' if kept.weights_by_channel else ''} correlation")
             self._add("flag", "row frequency correlation", np.uint8)
 
-    def scale_weights(self, factor: float) -> None:
-        for name in self.arrays.keys() & {"weight", "data_weight"}:
-            self.arrays[name].attrs["scale_factor"] = factor
-
 
 def _copy_rows(source: h5py.Group, file: h5py.File, name: str) -> h5py.Group:
     if name not in file:
@@ -106,7 +101,7 @@ def _copy_rows(source: h5py.Group, file: h5py.File, name: str) -> h5py.Group:
 class GridPart(_Part):
     """The part of a grid store that is made from the part of `vis` that `rows` belongs to."""
 
-    def __init__(self, file: h5py.File, vis: VisStore, rows: Rows, polarised: Iterable[str] = ()) -> None:
+    def __init__(self, file: h5py.File, vis: VisStore, rows: Rows, band: int, stokes: str) -> None:
         self.vis = vis
         if "sets" not in file.attrs:
             stores.describe_sets(file, vis.sets)
@@ -114,14 +109,14 @@ class GridPart(_Part):
             source = opened[rows.part]
             # In version 1 each part has rows of its own.
             name = source.attrs.get("rows", f"rows{rows.part.rpartition('part')[2]}")
-            kept = source.attrs.get("correlations", "I")
-            hands = tuple(source.attrs.get("hands", kept).split())
+            kept = source.attrs.get("correlations", "I") if stokes == "I" else stokes
+            hands = tuple(source.attrs.get("hands", kept).split()) if stokes == "I" else (stokes,)
             self.hands = [kept.split().index(hand) for hand in hands]
             row_group = _copy_rows(opened[rows.row_group], file, name)
-            super().__init__(rows.part, row_group, source["frequency"][:], rows.set_index, hands)
+            super().__init__(
+                stores.in_band(rows.part, band), row_group, source["frequency"][:], rows.set_index, hands
+            )
             self._add("natural_weight", "row frequency")
-            for stokes in polarised:
-                self._add(f"stokes_{stokes.lower()}", "row frequency complex", units="Jy")
             if len(hands) == 2:
                 self._add("hand_difference", "row frequency complex", units="Jy")
                 self._add("hand_weight_ratio", "row frequency" if source["data_weight"].ndim == 3 else "row")
@@ -141,20 +136,12 @@ class GridPart(_Part):
         ratio[~((ratio > 1e-30) & (ratio < 1e30))] = 1
         return {"hand_difference": difference, "hand_weight_ratio": ratio}
 
-    def write(
-        self,
-        rows: Rows,
-        data: Array,
-        imaging_weight: Array,
-        natural_weight: Array,
-        polarised: Mapping[str, Array],
-    ) -> None:
-        """Add the next `rows`, given their Stokes I, and any other parameters by their letters."""
+    def write(self, rows: Rows, data: Array, imaging_weight: Array, natural_weight: Array) -> None:
+        """Add the next `rows`, given their Stokes parameter."""
         self.append(
             weight=imaging_weight,
             natural_weight=natural_weight,
             real=data.real,
             imag=data.imag,
             **self._hands(rows, natural_weight),
-            **{f"stokes_{stokes.lower()}": values for stokes, values in polarised.items()},
         )

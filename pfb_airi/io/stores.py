@@ -1,7 +1,7 @@
 """The visibility and grid stores, laid out as docs/stores.md says: what they describe, and reading them."""
 
 import json
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -91,6 +91,11 @@ class Correlations:
 
 def band_group(band: int) -> str:
     return f"band{band:04d}"
+
+
+def in_band(part: str, band: int) -> str:
+    """The name of the same part in another band."""
+    return f"/{band_group(band)}/{part.rpartition('/')[2]}"
 
 
 def _format_of(path: Path) -> str | None:
@@ -208,12 +213,6 @@ def read_data(path: Path, rows: Rows) -> Array:
     return data
 
 
-def read_polarised(path: Path, rows: Rows, stokes: str) -> Array:
-    """Stokes Q, U or V of a grid store, like `read_data`."""
-    with netcdf.reading(path) as file:
-        return read_complex(file[rows.part][f"stokes_{stokes.lower()}"], rows)
-
-
 def read_natural_weights(path: Path, rows: Rows) -> Array:
     """The inverse complex variance of Stokes I, [row, channel].
 
@@ -318,14 +317,21 @@ class GridStore(_Store):
     stokes: str = "I"  # the parameters whose images are written. Stokes I is always held.
     cube: bool = False  # whether the bands' images of each kind are written as one file
     primary_beam: str | None = None  # of a mosaic: the model that its operator applies to each pointing
+    # Q, U and V have weights of their own, so each is held as further bands: see `band_of`.
+    polarised_bands: list[Band] = field(default_factory=list)
 
     @staticmethod
     def open(path: Path) -> "GridStore":
         fingerprint, found = _description(path, GRID, "grid")
         observation = Observation.from_dict(found["observation"])
         geometry = Geometry(found["width"], found["height"], found["cell"], observation.centre)
-        bands = [Band(**band) for band in found["bands"]]
-        return GridStore(path, fingerprint, observation, bands, geometry, **found.get("products", {}))
+        bands, polarised = (
+            [Band(**band) for band in found.get(key, [])] for key in ("bands", "polarised_bands")
+        )
+        products = found.get("products", {})
+        return GridStore(
+            path, fingerprint, observation, bands, geometry, **products, polarised_bands=polarised
+        )
 
     def description(self) -> dict[str, Any]:
         grid = {name: getattr(self.geometry, name) for name in ("width", "height", "cell")}
@@ -333,7 +339,17 @@ class GridStore(_Store):
             "observation": asdict(self.observation),
             "bands": [asdict(band) for band in self.bands],
             "products": {name: getattr(self, name) for name in ("stokes", "cube", "primary_beam")},
+            "polarised_bands": [asdict(band) for band in self.polarised_bands],
         }
+
+    @property
+    def whole(self) -> "GridStore":
+        """The same store, with the bands of Stokes Q, U and V after those of I, as if they were all I."""
+        return replace(self, bands=self.bands + self.polarised_bands, stokes="I", polarised_bands=[])
+
+    def band_of(self, band: int, stokes: str) -> int:
+        """The number in `whole` of one parameter of a band."""
+        return band + len(self.bands) * ("I" + self.stokes.removeprefix("I")).index(stokes)
 
     @cached_property
     def has_data(self) -> bool:
@@ -342,8 +358,11 @@ class GridStore(_Store):
             return "format_version" not in file.attrs or _version(file) > 1  # `grid` writes the version last
 
     def image(self, band: int, name: str) -> Array:
-        """`dirty`, `psf`, `signal_density` or `noise_density` of a band; zeros if it has no data."""
+        """A band's `dirty`, `psf`, `signal_density`, `noise_density` or, in a mosaic, `sensitivity`.
+
+        A band without data has zeros, and a sensitivity of 1 so that it can be divided by.
+        """
         if not self.bands[band].samples:
-            return np.zeros(self.geometry.shape, np.float32)
+            return np.full(self.geometry.shape, name == "sensitivity", np.float32)
         with netcdf.reading(self.path) as file:
             return file[band_group(band)][name][:]

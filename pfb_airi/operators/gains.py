@@ -9,7 +9,7 @@ where M[0] is the field, and each further M[d] is one bright source that is *pee
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -70,6 +70,11 @@ class Calibration:
     def fingerprint(self) -> bytes:
         arrays = [*(table.values for table in self.tables.values()), *vars(self.peeled.sources).values()]
         return hashlib.sha1(b"".join(array.tobytes() for array in arrays), usedforsecurity=False).digest()
+
+    def of_field(self) -> "Calibration":
+        """Without the peeled sources, whose fluxes are those of Stokes I."""
+        tables = {index: replace(table, values=table.values[:1]) for index, table in self.tables.items()}
+        return Calibration(tables, replace(self.peeled, sources=self.peeled.sources[:0]))
 
     def saved(self) -> dict[str, Any]:
         tables = {str(index): vars(table) for index, table in self.tables.items()}

@@ -1,8 +1,6 @@
 """Drawing components into a model image, from which any program can predict their visibilities."""
 
 import math
-from dataclasses import replace
-from functools import lru_cache
 
 import numpy as np
 
@@ -16,7 +14,6 @@ from pfb_airi.operators.drawing import (
     spectra,
 )
 from pfb_airi.products.fitted_model import FittedModel
-from pfb_airi.products.series_model import combine, terms_in_use
 from pfb_airi.sky import Components
 
 # A longer kernel is right up to nearly half a cycle per pixel, so that even a narrow beam hides its errors.
@@ -86,12 +83,7 @@ def drawn(components: Components, shape: tuple[int, int], highest: float, noise:
     return planes
 
 
-@lru_cache(1)
-def _drawn_terms(model: FittedModel) -> Array:
-    used = replace(model.components, flux=model.components.flux[:, : terms_in_use(model)])
-    return drawn(used, model.geometry.shape, model.highest_frequency, model.noise)
-
-
 def whole_image(model: FittedModel, frequency: float) -> Array:
     """The diffuse emission and the components that are on the image, at one frequency."""
-    return model.diffuse(frequency) + combine(model.basis.at(frequency), _drawn_terms(model))
+    points = drawn(model.components_at(frequency), model.geometry.shape, model.highest_frequency, model.noise)
+    return model.diffuse(frequency) + points[0]

@@ -24,7 +24,7 @@ from pfb_airi.runs.line_finding import Residuals
 from pfb_airi.runs.resuming import remembered
 from pfb_airi.runs.setup import working
 from pfb_airi.runs.signed import BandFitter, ImageFit
-from pfb_airi.runs.solution import flat_noise_image
+from pfb_airi.runs.solution import guide_image
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +71,7 @@ def solve_lines(
 
     def channel(band: int, dirty: Array, noise_factor: float = 1, model: Array | None = None) -> _Channel:
         own = weights.for_bands({band_group(band): 1.0})
-        return _Channel(band, dirty, flat_noise_image(continuum, job.store, band), own, noise_factor, model)
+        return _Channel(band, dirty, guide_image(continuum, job.store, band), own, noise_factor, model)
 
     def solved(stage: str, channels: Iterator[_Channel], count: int) -> Iterator[ImageFit]:
         return cluster.map_images(partial(_solve, job, stage), channels, count, job.store.geometry.pixels)

@@ -58,6 +58,12 @@ class BandFitter:
             job, replace(data, band=replace(data.band, **noise)), Baselines.of(*densities).width
         )
 
+    def has_weights_of(self, other: "BandFitter") -> bool:
+        """Whether their bands' figures agree so closely that they must have the same samples and weights."""
+        names = "samples", "weight_sum", "image_noise", "w_rms"
+        own, others = ([getattr(item.data.band, name) for name in names] for item in (self, other))
+        return bool(np.allclose(own, others, rtol=1e-6, atol=0))
+
     def nothing(self, dirty: Array) -> ImageFit:
         return ImageFit(np.zeros_like(dirty), dirty)
 

@@ -14,11 +14,10 @@ from pfb_airi.fitting.least_squares import NormalEquations
 from pfb_airi.fitting.surroundings import local_noise, local_uncertainty
 from pfb_airi.interfaces import Fit, Saved
 from pfb_airi.io.stores import GridStore, band_group
-from pfb_airi.operators.drawing import in_image
+from pfb_airi.operators.drawing import Kernel, in_image
 from pfb_airi.operators.gains import Calibration
 from pfb_airi.operators.spectrum import SpectralBasis
 from pfb_airi.products.fitted_model import FittedModel
-from pfb_airi.products.model_image import whole_image
 from pfb_airi.runs.grades import EMPTY_CAUSES, Verdict
 from pfb_airi.runs.setup import Run
 from pfb_airi.runs.signed import ImageFit
@@ -26,9 +25,17 @@ from pfb_airi.runs.verdict import judge_line
 from pfb_airi.sky import Components
 
 
-def flat_noise_image(model: FittedModel, store: GridStore, band: int) -> Array:
-    """The whole model in a band, as the solver sees it: in a mosaic, that is times the sensitivity."""
-    image = whole_image(model, store.bands[band].frequency)
+def guide_image(model: FittedModel, store: GridStore, band: int) -> Array:
+    """The sky in a band, of which polarisation and absorption are fractions; a mosaic's is flat-noise.
+
+    Points are drawn with a short kernel, whose ringing stays close to them.
+    """
+    frequency, shape = store.bands[band].frequency, store.geometry.shape
+    image, points = (
+        model.diffuse(frequency),
+        model.components_at(frequency)[: len(model.components) - model.artefacts],
+    )
+    Kernel(shape, model.highest_frequency, looseness=1e-3).draw(points[in_image(points, shape)], image[None])
     return image * store.image(band, "sensitivity") if store.primary_beam else image
 
 
@@ -82,9 +89,9 @@ class Solution:
     def band(self) -> int:
         return self.summary["band"]
 
-    def image(self, store: GridStore) -> Array:
-        """All of its Stokes I, as the solver sees it."""
-        return flat_noise_image(self.model, store, self.band) + (0 if self.line is None else self.line)
+    def guide(self, store: GridStore) -> Array:
+        """Its `guide_image`, with the line."""
+        return guide_image(self.model, store, self.band) + (0 if self.line is None else self.line)
 
     def _summary_with(self, fits: Iterable[ImageFit]) -> dict[str, Any]:
         if all(fit.converged for fit in fits):

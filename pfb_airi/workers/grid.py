@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from pfb_airi.cluster import Cluster, connect
-from pfb_airi.core import ARCSEC, LIGHT_SPEED, Array, Geometry
+from pfb_airi.core import ARCSEC, LIGHT_SPEED, Array, Band, Geometry
 from pfb_airi.data import measurement
 from pfb_airi.data.blocks import gridding_bytes
 from pfb_airi.data.measurement import Measurement
 from pfb_airi.data.mosaic import Pointings
-from pfb_airi.data.polarised import check_stokes
+from pfb_airi.data.polarised import check_stokes, to_sensitivity_of_i
 from pfb_airi.data.weights import BandWriter
 from pfb_airi.defaults import default_cell
 from pfb_airi.errors import InputError
@@ -82,31 +82,21 @@ def choose_geometry(vis: VisStore, options: Gridding) -> Geometry:
     return Geometry(*size, cell, vis.observation.centre)
 
 
-def _image_names(store: GridStore) -> dict[str, tuple[str, str | None]]:
-    """The name of each image in the store, and the kind and the Stokes parameter of its file."""
-    names: dict[str, tuple[str, str | None]] = {"dirty": ("dirty", "I"), "psf": ("psf", None)}
-    names |= {f"dirty_{stokes.lower()}": ("dirty", stokes) for stokes in store.stokes.removeprefix("I")}
-    return names | ({"sensitivity": ("sensitivity", None)} if store.primary_beam else {})
-
-
 def _make_images(store: GridStore, cluster: Cluster | None, index: int, threads: int) -> dict[str, Array]:
     operator = Measurement.of(store, [index], cluster or Cluster(threads, threads))
-    accuracy = min(store.bands[index].accuracy, 1e-5)
     try:
         made = {"sensitivity": operator.mosaic.sensitivity} if operator.mosaic else {}
-        made |= {
-            name: operator.dirty(accuracy, stokes)
-            for name, (_, stokes) in _image_names(store).items()
-            if stokes
-        }
-        return made | {"psf": operator.psf(1e-5, store.geometry)}
+        dirty = operator.dirty(min(store.bands[index].accuracy, 1e-5))
+        return made | {"dirty": dirty, "psf": operator.psf(1e-5, store.geometry)}
     finally:
         measurement.release()
 
 
-def _add_images(store: GridStore, cluster: Cluster, description: dict[str, Any]) -> None:
+def _add_images(given: GridStore, cluster: Cluster, description: dict[str, Any]) -> None:
     """Make the bands' images, and finish the store."""
+    store, names = given.whole, KINDS[: 2 + bool(given.primary_beam)]
     usable = [index for index, band in enumerate(store.bands) if band.samples]
+    logged = usable[: len(given.bands) if len(given.bands) <= MOST_LOGGED else 1]
     outer, inner = cluster.divide(len(usable))
     # Workers read the weights from the store meanwhile, so images wait in a file of their own.
     with (
@@ -121,7 +111,7 @@ def _add_images(store: GridStore, cluster: Cluster, description: dict[str, Any])
                 waiting[index, name] = image
             band = store.bands[index]
             log.log(
-                logging.INFO if len(usable) <= MOST_LOGGED or index == usable[0] else logging.DEBUG,
+                logging.INFO if index in logged and index < len(given.bands) else logging.DEBUG,
                 "band %d: %.6g MHz, dirty peak %.5g Jy/beam, thermal rms %.3g Jy/beam, L %.4g, noise "
                 "level %.3g Jy/pixel",
                 index,
@@ -133,22 +123,48 @@ def _add_images(store: GridStore, cluster: Cluster, description: dict[str, Any])
             )
             report(index + 1, "")
         with stores.writing(store.path, "r+") as file:
-            for index, name in product(usable, _image_names(store)):
+            for index, name in product(usable, names):
                 stores.write_image(file, index, name, waiting[index, name])
             stores.describe(file, stores.GRID, store.fingerprint, description)
+
+
+def _dirty(store: GridStore, stokes: str, band: int) -> Array:
+    return store.whole.image(store.band_of(band, stokes), "dirty") * to_sensitivity_of_i(store, band, stokes)
 
 
 def _write_images(stage: Stage, prefix: Path, store: GridStore) -> None:
     beams = psf_beams(store)
     with ImageWriter(stage, prefix, store) as writer:
-        for name, (kind, stokes) in _image_names(store).items():
-            if stokes and stokes not in store.stokes:
-                continue
-            for band, image in images.with_mfs(store, partial(store.image, name=name)):
-                cards: dict[str, Any] = {"BUNIT": BEAM_UNIT} | beam_cards(beams[band])
-                if kind == "sensitivity":
-                    cards = {"BUNIT": "", "BTYPE": "Sensitivity"}
-                writer.write(kind, band, image, stokes, **cards)
+        sources = [("dirty", stokes, partial(_dirty, store, stokes)) for stokes in store.stokes]
+        for kind, stokes, image_of in [*sources, ("psf", None, partial(store.image, name="psf"))]:
+            for band, image in images.with_mfs(store, image_of):
+                writer.write(kind, band, image, stokes, BUNIT=BEAM_UNIT, **beam_cards(beams[band]))
+        for band, image in (
+            images.with_mfs(store, partial(store.image, name="sensitivity")) if store.primary_beam else ()
+        ):
+            writer.write("sensitivity", band, image, None, BUNIT="", BTYPE="Sensitivity")
+
+
+def _write_weights(writer: BandWriter, stokes: str) -> tuple[list[Band], list[Band]]:
+    """The bands of Stokes I, and those of the other parameters."""
+    count, written = len(writer.vis.bands), list[Band]()
+    for letter in "I" + stokes.removeprefix("I"):
+        written += (own := [writer.write(index, letter, len(written) + index) for index in range(count)])
+        if letter == "I" and not any(band.samples for band in own):
+            raise InputError(
+                "no visibility is left: the uv range or the taper excludes them all, or the pixels are too "
+                "coarse (the longest baseline needs --scale under "
+                f"{0.5 / max(writer.vis.longest_baseline, 1) / ARCSEC:.3g}arcsec)"
+            )
+        if not any(band.samples for band in own):
+            raise InputError(f"--stokes {stokes}: the correlations that give Stokes {letter} are all flagged")
+        if lacking := [index for index in range(count) if written[index].samples and not own[index].samples]:
+            log.warning(
+                "bands %s have no unflagged Stokes %s, so their images of it are zero", lacking, letter
+            )
+    if writer.aliased:
+        log.warning("dropped %d visibilities on baselines too long for the pixels", writer.aliased)
+    return written[:count], written[count:]
 
 
 def run(options: GridOptions) -> dict[str, Any]:
@@ -180,26 +196,10 @@ def run(options: GridOptions) -> dict[str, Any]:
     ):
         path = stage(options.grid)
         with stores.writing(path, "w") as file:
-            writer = BandWriter(vis, file, weighting, options.stokes, pointings, cluster.threads)
-            bands = [writer.write(index) for index in range(len(vis.bands))]
-        if writer.aliased:
-            log.warning("dropped %d visibilities on baselines too long for the pixels", writer.aliased)
-        if writer.incomplete:
-            log.warning(
-                "dropped %d visibilities that lack a correlation for Stokes %s",
-                writer.incomplete,
-                options.stokes,
-            )
-        if not any(band.samples for band in bands):
-            raise InputError(
-                "no visibility is left: "
-                + f"the correlations for Stokes {options.stokes} are flagged, or " * bool(writer.incomplete)
-                + "the uv range or the taper excludes them all, or the pixels are too "
-                "coarse (the longest baseline needs --scale under "
-                f"{0.5 / max(vis.longest_baseline, 1) / ARCSEC:.3g}arcsec)"
-            )
+            writer = BandWriter(vis, file, weighting, pointings, cluster.threads)
+            bands, polarised = _write_weights(writer, options.stokes)
         store = GridStore(
-            path, fingerprint, vis.observation, bands, geometry, options.stokes, options.cube, beam
+            path, fingerprint, vis.observation, bands, geometry, options.stokes, options.cube, beam, polarised
         )
         _add_images(store, cluster, store.description() | {"options": recorded(options)})
         _write_images(stage, options.prefix, store)
