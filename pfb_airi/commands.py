@@ -109,16 +109,20 @@ FIGURES = {
 _SOLVED: dict[str, Any] = {
     "files": ("summary.json", "points.ecsv", "sources.txt"),
     "figures": tuple(FIGURES)[:-1],
-    "occasional": ("terms",),
+    "occasional": ("diffuse", "terms", "continuum", "model-pb"),
     "occasional_files": ("gains.nc",),
+}
+_RESTORED: dict[str, Any] = {
+    "occasional": ("image-pb", "model-pb", "sensitivity"),
+    "occasional_files": ("moment0.fits", "moment1.fits", "moment2.fits"),
 }
 COMMANDS = (
     Command(
         "image",
         "Image Measurement Sets: init, grid, airi or usara, and restore.",
         imaging.ImageOptions,
-        ("dirty", "psf", "model", "diffuse", "residual", "image"),
-        **_SOLVED,
+        ("dirty", "psf", "model", "residual", "image"),
+        **_SOLVED | {key: (*_SOLVED[key], *names) for key, names in _RESTORED.items()},
     ),
     Command("init", "Read Measurement Sets into a store of visibilities.", reading.InitOptions),
     Command(
@@ -126,23 +130,28 @@ COMMANDS = (
         "Weight the visibilities; make the dirty image, PSF and noise level.",
         imaging.GridOptions,
         ("dirty", "psf"),
+        occasional=("sensitivity",),
     ),
     Command(
         "airi",
         "Deconvolve with a learned denoiser.",
         imaging.AiriOptions,
-        ("model", "diffuse", "residual"),
+        ("model", "residual"),
         **_SOLVED,
     ),
     Command(
         "usara",
         "Deconvolve with the SARA sparsity prior.",
         imaging.UsaraOptions,
-        ("model", "diffuse", "residual"),
+        ("model", "residual"),
         **_SOLVED,
     ),
     Command(
-        "restore", "Convolve the model with a beam and add the residual.", imaging.RestoreOptions, ("image",)
+        "restore",
+        "Convolve the model with a beam and add the residual.",
+        imaging.RestoreOptions,
+        ("image",),
+        **_RESTORED,
     ),
     Command("degrid", "Predict a model into a column of a Measurement Set.", predicting.DegridOptions),
     Command(

@@ -7,11 +7,12 @@ from typing import Any
 import yaml
 
 from pfb_airi.commands import COMMANDS, FIGURES, FIGURES_LINE, Command
+from pfb_airi.io.names import ANGLE, POLARISED, SHARED_KINDS
 from pfb_airi.options.declare import Option, declared, flag
 
 NOTICE = "Generated from pfb_airi/options by `make generate`. Do not edit."
 _DTYPES = {"file": "File", "ms": "MS", "directory": "Directory", "output": "File", "prefix": "File"}
-_IMAGE_NAMES = {"image": "restored"}  # as in cult-cargo's WSClean cab
+_IMAGE_NAMES = {"image": "restored", "image-pb": "restored-pb"}  # as in cult-cargo's WSClean cab
 
 
 def _schema(command: Command, name: str, option: Option) -> dict[str, Any]:
@@ -47,38 +48,64 @@ def _schema(command: Command, name: str, option: Option) -> dict[str, Any]:
     return schema
 
 
-def _image_names(kind: str) -> list[str]:
-    """Quoted names for Stimela's formulas: a single band's image, the MFS one, and a glob of bands."""
-    return [f"'{{current.prefix}}-{tag}{kind}.fits'" for tag in ("", "MFS-", "[0-9][0-9][0-9][0-9]-")]
+_BANDS = "[0-9][0-9][0-9][0-9]-"
+_FIRST_STOKES = ("", "I-", "Q-", "U-")  # the tag of a run's first Stokes parameter
+_POLARISED_KINDS = ("dirty", "model", "residual", "image")
+
+
+def _name(ending: str) -> str:
+    """Quoted, for Stimela's formulas."""
+    return f"'{{current.prefix}}-{ending}.fits'"
+
+
+def _first_of(endings: list[str], result: str = "{}") -> str:
+    """A formula for the first of these names or patterns that exists, or else the first."""
+    cases = [f"EXISTS({_name(ending)}), {result.format(_name(ending))}" for ending in endings]
+    return f"=CASES({', '.join(cases)}, {result.format(_name(endings[0]))})"
+
+
+def _file(info: str, endings: list[str], must_exist: bool = False) -> dict[str, Any]:
+    return {"info": info, "dtype": "File", "implicit": _first_of(endings), "must_exist": must_exist}
+
+
+def _files(info: str, patterns: list[str], must_exist: bool = False) -> dict[str, Any]:
+    formula = _first_of(patterns, "GLOB({})")
+    return {"info": info, "dtype": "List[File]", "implicit": formula, "must_exist": must_exist}
+
+
+def _image_outputs(kind: str, always: bool) -> dict[str, Any]:
+    """With several Stokes parameters, all but `q`, `u` and `v` are those of the first."""
+    label, tags = _IMAGE_NAMES.get(kind, kind), ("",) if kind in SHARED_KINDS else _FIRST_STOKES
+
+    def endings(*bands: str, tags: tuple[str, ...] = tags) -> list[str]:
+        return [f"{band}{tag}{kind}" for tag in tags for band in bands]
+
+    outputs = {
+        "mfs": _file(f"The {label} image of all bands together.", endings("MFS-", "", "cube-"), always),
+        "per-band": _files(
+            f"The {label} image of each band, or their cube.", endings("", _BANDS, "cube-"), always
+        ),
+        "cube": _file(f"The {label} cube, of a run with --cube.", endings("cube-")),
+    }
+    if kind.removesuffix("-pb") in _POLARISED_KINDS:
+        for letter in "QUV":
+            info = f"The {label} image of Stokes {letter} in all bands, of a run with several parameters."
+            outputs[letter.lower()] = _file(info, endings("MFS-", "", tags=(f"{letter}-",)))
+    return {label: outputs}
 
 
 def _products(command: Command) -> dict[str, Any]:
     outputs: dict[str, Any] = {}
-    for kind in command.images:
-        single, mfs, bands = _image_names(kind)
-        outputs[_IMAGE_NAMES.get(kind, kind)] = {
-            "mfs": {
-                "info": f"The {_IMAGE_NAMES.get(kind, kind)} image of all bands together.",
-                "dtype": "File",
-                "implicit": f"=IF(EXISTS({mfs}), {mfs}, {single})",
-                "must_exist": True,
-            },
-            "per-band": {
-                "info": f"The {_IMAGE_NAMES.get(kind, kind)} image of each band.",
-                "dtype": "List[File]",
-                "implicit": f"=IF(EXISTS({mfs}), GLOB({bands}), GLOB({single}))",
-                "must_exist": True,
-            },
-        }
-    for kind in command.occasional:
-        single, mfs, bands = _image_names(kind)
-        otherwise = f"IF(EXISTS({single}), GLOB({single}), GLOB({bands}))"
-        outputs[kind] = {
-            "info": f"The {kind} images, if the run has any.",
-            "dtype": "List[File]",
-            "implicit": f"=IF(EXISTS({mfs}), GLOB({mfs}), {otherwise})",
-            "must_exist": False,
-        }
+    for kind in (*command.images, *command.occasional):
+        if kind == "terms":
+            patterns = [f"{band}{tag}terms" for tag in ("", "I-") for band in ("MFS-", "", _BANDS)]
+            outputs[kind] = _files("The terms images, if the run has any.", patterns)
+        else:
+            outputs |= _image_outputs(kind, always=kind in command.images)
+    if "image" in command.images:
+        for label, tag in (("polarised-intensity", POLARISED), ("polarisation-angle", ANGLE)):
+            info = f"The {label.replace('-', ' ')} in all bands together, of a run with Q and U."
+            outputs[label] = _file(info, [f"MFS-{tag}-image", f"{tag}-image"])
     for ending in (*command.files, *command.occasional_files):
         file = {
             "info": f"PREFIX-{ending}.",

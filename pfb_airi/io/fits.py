@@ -301,6 +301,13 @@ class Plane:
         same = _coordinate_cards(self.header) == _coordinate_cards(header)
         return same and lengths == [1, 1, *shape] and self.header.get("BUNIT") == unit
 
+    @property
+    def is_stored_plainly(self) -> bool:
+        """Whether `read` gives the stored values in their stored order."""
+        axes = self.axes
+        upright = (axes.xy, axes.steps, axes.spectral, len(axes.polarisations)) == ((0, 1), (1, 1), 2, 1)
+        return upright and self._brightness[0] == 1
+
     @cached_property
     def is_as_written(self) -> bool:
         """Whether we wrote it with a checksum, and its pixels, coordinates and unit are still the same."""

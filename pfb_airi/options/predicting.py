@@ -27,7 +27,7 @@ class DegridOptions(Distributed, Selection):
     spectrum: str = option(
         "str",
         "Give each channel the fitted spectrum, or else the line between the bands' models (smooth); or hold "
-        "each band's model, as WSClean does (steps).",
+        "each band's model, as WSClean does (steps). A cube or a line always takes steps.",
         "smooth",
         choices=("smooth", "steps"),
     )

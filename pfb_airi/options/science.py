@@ -7,7 +7,7 @@ from pfb_airi.core import Beam
 from pfb_airi.options import parsers
 from pfb_airi.options.common import NUMBERS, Overwrite, Prefix, Threads
 from pfb_airi.options.declare import REQUIRED, option
-from pfb_airi.options.imaging import AiriOptions, PrimaryBeam
+from pfb_airi.options.imaging import AiriOptions, PrimaryBeam, _stokes
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,11 @@ class FluxOptions(Overwrite, Measuring):
     regions: Path = option("file", "DS9 or CRTF region file.", REQUIRED)
     prefix: Path | None = option("prefix", "Prefix of the images to measure.")
     image: list[Path] = option("file", "FITS image to measure instead; repeat for several.", many=True)
+    stokes: str | None = option(
+        "str",
+        "Stokes parameters to measure, such as I or QU. Default: all that the prefix has; of a file, I.",
+        parse=_stokes,
+    )
     output: Path | None = option("output", "Table to write, .ecsv or .csv. Default: PREFIX-flux.ecsv.")
     scale_error: float = option(
         "float", "Fractional error of the flux scale, added in quadrature.", 0.0, parse=parsers.between(0, 1)

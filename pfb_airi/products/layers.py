@@ -6,15 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from pfb_airi.core import LIGHT_SPEED, Array, Geometry, Visibilities
-from pfb_airi.io.fits import Plane, read_cube
+from pfb_airi.io.fits import Plane
 from pfb_airi.io.stores import MOST_CHANNELS
-from pfb_airi.operators import direct_sum
 from pfb_airi.operators.drawing import Kernel, draw_exactly
-from pfb_airi.operators.gridder import Gridder
+from pfb_airi.operators.primary_beam import PrimaryBeam
 from pfb_airi.products.model_image import LOOSENESS, extent, overhanging
+from pfb_airi.products.seen_sky import ACCURACY, SeenSky
 from pfb_airi.sky import Components
 
-ACCURACY = 1e-5
 SUMMED = 12  # The brightest components are summed directly, which is exact and costs as much as one image.
 HIGHEST_DRAWN = 0.45  # cycles per pixel; on longer baselines all components are summed
 REACHES = (8, 16, 32, 64)  # pixels: the half-widths of the drawing kernels that are tried in turn
@@ -41,6 +40,18 @@ def _draw_faint(components: Components, planes: Array, highest: float) -> Compon
 
 
 @dataclass(frozen=True, eq=False)
+class Block:
+    """Rows of one pointing, with the channels of one window."""
+
+    uvw: Array  # for the model's centre
+    frequency: Array  # ascending
+    valid: Array  # the rows whose UVW can be used
+    doppler: Array  # for each row: the frequency in the model's spectral frame over that in the set's
+    beam: PrimaryBeam | None  # of the pointing, if the model is that of a mosaic
+    threads: int
+
+
+@dataclass(frozen=True, eq=False)
 class Layer:
     """Images and components that share a set of spectra.
 
@@ -48,41 +59,62 @@ class Layer:
     """
 
     grid: Plane  # a model image, for the coordinates
-    pixels: Plane  # that image, or a file of ours with a plane for each of the first spectra
+    pixels: Plane | None  # that image, or a file of ours with a plane for each of the first spectra
     components: Components  # with a flux for each spectrum
     spectra: Array  # [channel, spectrum]
 
-    def _planes(self, count: int) -> Array:
-        planes = self.grid.read()[None] if self.pixels.path == self.grid.path else read_cube(self.pixels.path)
-        return np.pad(planes, [(0, max(count - len(planes), 0)), (0, 0), (0, 0)])
+    def _planes(self, sky: SeenSky) -> Array:
+        if self.pixels is None:
+            return np.zeros((0, *self.grid.shape), np.float32)
+        return sky.read(self.pixels, is_companion=self.pixels.path != self.grid.path)
 
-    def _add(
-        self, total: Array, rows: Array | slice, uvw: Array, frequency: Array, highest: float, threads: int
-    ) -> None:
-        geometry, used = self.grid.geometry, np.flatnonzero(self.spectra.any(axis=1))
-        if len(self.components) > SUMMED and highest <= HIGHEST_DRAWN:
-            planes = self._planes(self.spectra.shape[1])
-            summed = _draw_faint(self.components, planes, highest)
-        else:
-            planes, summed = self._planes(1), self.components
-        gridder = Gridder(geometry, ACCURACY, threads, self.grid.offset)
+    def _add(self, total: Array, rows: Array | slice, block: Block, highest: float) -> None:
+        used, summed = np.flatnonzero(self.spectra.any(axis=1)), self.components
+        sky = SeenSky.of(self.grid, block.beam, block.frequency[used], block.threads)
+        planes = self._planes(sky)
+        # A pointing of a mosaic sees few of the components, and those are summed.
+        if len(summed) > SUMMED and highest <= HIGHEST_DRAWN and block.beam is None:
+            planes = np.pad(planes, [(0, max(self.spectra.shape[1] - len(planes), 0)), (0, 0), (0, 0)])
+            summed = _draw_faint(summed, planes, highest)
         for start in range(used[0], used[-1] + 1, MOST_CHANNELS):
             channels = slice(start, min(start + MOST_CHANNELS, used[-1] + 1))
             spectra, part = self.spectra[channels], total[:, channels]
-            samples = Visibilities(uvw[rows], frequency[channels], np.broadcast_to(True, part[rows].shape))
+            everywhere = np.broadcast_to(True, part[rows].shape)
+            samples = Visibilities(block.uvw[rows], block.frequency[channels], everywhere)
             if len(summed):
-                part[rows] += direct_sum.predict(summed, samples, spectra[None], geometry)
+                part[rows] += sky.of_components(summed, samples, spectra)
             for plane, spectrum in zip(planes, spectra.T.astype(np.float32), strict=False):
                 if spectrum.any() and plane.any():
-                    predicted = gridder.predict(plane, samples)
+                    predicted = sky.of_pixels(plane, samples)
                     predicted *= spectrum
                     part[rows] += predicted
 
-    def add_to(self, total: Array, uvw: Array, frequency: Array, valid: Array, threads: int) -> None:
-        """Add its visibilities to the `valid` rows of `total`, [row, channel]."""
-        highest = _pixel_frequencies(uvw, frequency[self.spectra.any(axis=1)].max(), self.grid.geometry)
+    def add_to(self, total: Array, block: Block) -> None:
+        """Add its visibilities to the valid rows of `total`, [row, channel]."""
+        top = block.frequency[self.spectra.any(axis=1)].max()
+        highest = _pixel_frequencies(block.uvw, top, self.grid.geometry)
         long = (highest > HIGHEST_DRAWN) & (len(self.components) > SUMMED)
-        for chosen in (valid & ~long, valid & long):
+        for chosen in (block.valid & ~long, block.valid & long):
             if chosen.any():
                 rows = slice(None) if chosen.all() else chosen  # a slice makes no copies
-                self._add(total, rows, uvw, frequency, highest[chosen].max(), threads)
+                self._add(total, rows, block, highest[chosen].max())
+
+
+@dataclass(frozen=True, eq=False)
+class ChannelLayer:
+    """The planes of a spectral line. Each sample takes the one that its frequency is in."""
+
+    planes: list[Plane]  # by ascending frequency
+    edges: Array  # [plane, 2]: the frequencies that each serves, in the model's spectral frame
+
+    def add_to(self, total: Array, block: Block) -> None:
+        lowest, highest = (block.frequency * factor for factor in (block.doppler.min(), block.doppler.max()))
+        for plane, (low, high) in zip(self.planes, self.edges, strict=True):
+            channels = slice(np.searchsorted(highest, low), np.searchsorted(lowest, high))
+            if not (frequency := block.frequency[channels]).size:
+                continue
+            shifted = np.outer(block.doppler, frequency)
+            own = (shifted >= low) & (shifted < high) & block.valid[:, None]
+            sky = SeenSky.of(self.planes[0], block.beam, frequency, block.threads)
+            if own.any() and (pixels := sky.read(plane)[0]).any():
+                total[:, channels] += sky.of_pixels(pixels, Visibilities(block.uvw, frequency, own))

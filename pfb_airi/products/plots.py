@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from matplotlib.collections import LineCollection
 from matplotlib.colors import AsinhNorm, Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
@@ -15,6 +16,7 @@ from scipy import ndimage
 from pfb_airi.core import Array
 
 SHOWN_PIXELS = 600
+MOST_VECTORS = 48  # along a side
 Cutout = tuple[slice, slice]  # rows and columns
 
 
@@ -45,14 +47,50 @@ def data_uri(figure: Figure, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
-def sky_panel(image: Array, wcs: Any, scale: ColourScale, unit: str, cutout: Cutout | None = None) -> str:
+def around(mask: Array) -> Cutout | None:
+    """A square that holds the true pixels, with a margin."""
+    if not mask.any():
+        return None
+    spans = [np.flatnonzero(mask.any(axis=axis))[[0, -1]] for axis in (1, 0)]
+    reach = int(0.55 * np.ptp(spans, axis=1).max()) + 10
+    rows, columns = (
+        slice(max(int(span.mean()) - reach, 0), min(int(span.mean()) + reach + 1, side))
+        for span, side in zip(spans, mask.shape, strict=True)
+    )
+    return rows, columns
+
+
+def _draw_vectors(axes: Any, intensity: Array, angle: Array, cutout: Cutout) -> None:
+    """Lines along the electric field, whose lengths grow as the square root of the intensity."""
+    step = max(2, -(-max(angle[cutout].shape) // MOST_VECTORS))
+    y, x = (values[::step, ::step] for values in np.mgrid[cutout])
+    if not (known := np.isfinite(angle[y, x])).any():
+        return
+    y, x = y[known], x[known]
+    reach = step * np.sqrt(intensity[y, x] / intensity[y, x].max()).clip(0.25)
+    east, north = reach * np.sin(np.radians(angle[y, x])), reach * np.cos(np.radians(angle[y, x]))
+    ends = np.array([(x - east, y + north), (x + east, y - north)]).transpose(2, 0, 1)
+    axes.add_collection(LineCollection(list(ends), colors="cyan", linewidths=0.9), autolim=False)
+
+
+def sky_panel(
+    image: Array,
+    wcs: Any,
+    scale: ColourScale,
+    unit: str,
+    cutout: Cutout | None = None,
+    vectors: tuple[Array, Array] | None = None,
+) -> str:
+    """`vectors` are the polarised intensity and its angle in degrees, on the image's pixels."""
     cutout = cutout or (slice(0, image.shape[0]), slice(0, image.shape[1]))
     image = image[cutout]
     factor = min(-(-max(image.shape) // SHOWN_PIXELS), min(image.shape))
     # Each block of pixels shows its peak, so that compact sources do not fade. A residual is sampled
     # instead, so that its noise keeps its spread.
-    noise_like = scale.low == -scale.high
+    noise_like = scale.low == -scale.high and not scale.knee
     shown = image[::factor, ::factor] if noise_like else reduce(image, factor, np.fmax)
+    if scale.low == -scale.high and scale.knee:  # a signed image shows its negative peaks too
+        shown = np.where(-(lowest := reduce(image, factor, np.fmin)) > shown, lowest, shown)
     figure = Figure(figsize=(6.4, 5.2))
     axes: Any = figure.add_axes((0.15, 0.1, 0.7, 0.87), projection=wcs)
     y, x = cutout[0].start - 0.5, cutout[1].start - 0.5
@@ -65,6 +103,8 @@ def sky_panel(image: Array, wcs: Any, scale: ColourScale, unit: str, cutout: Cut
         cmap=scale.colours,
         interpolation="nearest",
     )
+    if vectors:
+        _draw_vectors(axes, *vectors, cutout)
     for coordinate, label in zip(axes.coords, ("Right ascension", "Declination"), strict=False):
         coordinate.set_axislabel(label, size=9)
         coordinate.set_ticklabel(size=8, exclude_overlapping=True)
@@ -83,6 +123,13 @@ def _chart(x_label: str, y_label: str) -> tuple[Figure, Any]:
     axes = figure.add_axes((0.13, 0.13, 0.84, 0.83), xlabel=x_label, ylabel=y_label)
     axes.grid(alpha=0.3)
     return figure, axes
+
+
+def spectrum(places: Array, flux: Array, label: str) -> str:
+    figure, axes = _chart(label, "Flux density (Jy)")
+    axes.plot(places, flux, drawstyle="steps-mid")
+    axes.ticklabel_format(useOffset=False)
+    return data_uri(figure, "png")
 
 
 def convergence(histories: list[list[dict[str, float]]]) -> str:

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -11,14 +12,19 @@ import numpy as np
 from pfb_airi.core import ARCSEC, Array, Geometry
 from pfb_airi.data.blocks import block_samples, gridding_bytes
 from pfb_airi.errors import InputError
-from pfb_airi.io import images, ms_layout
-from pfb_airi.io.fits import CHECKSUM, Plane
+from pfb_airi.io import images, ms_layout, points
+from pfb_airi.io.finding import require_same_solution
+from pfb_airi.io.fits import CHECKSUM, MOSAIC, Plane
 from pfb_airi.io.ms_layout import Layout, Window
 from pfb_airi.operators import rephase
 from pfb_airi.operators.bands import Spectrum, band_limits
+from pfb_airi.operators.doppler import doppler_factor
 from pfb_airi.operators.drawing import in_image
-from pfb_airi.products.layers import Layer
+from pfb_airi.operators.primary_beam import PrimaryBeam
+from pfb_airi.operators.stokes import STOKES
+from pfb_airi.products.layers import Block, ChannelLayer, Layer
 from pfb_airi.products.saved_model import TERMS_CARD, SavedModel, has_parts, open_saved
+from pfb_airi.products.solved_images import CONTINUUM_CARD
 from pfb_airi.resources import require_memory
 from pfb_airi.sky import Components
 
@@ -28,8 +34,9 @@ LIMIT_CARDS = ("BANDLOW", "BANDHIGH")  # hertz: the edges of a band's channels, 
 _WEIGHT_CARDS = ("IMGWT", "WSCVWSUM", "WSCIMGWG")
 
 
-def _warn_of_edited_mfs(prefix: Path, bands: int) -> None:
-    if bands > 1 and (path := images.image_path(prefix, "model", images.MFS, bands)).exists():
+def _warn_of_edited_mfs(first: Plane) -> None:
+    before, tag, rest = first.path.name.rpartition("-cube-" if first.cube else "-0000-")
+    if tag and (path := first.path.with_name(f"{before}-MFS-{rest}")).exists():
         plane = Plane.open(path)
         if CHECKSUM in plane.header and not plane.is_as_written:
             log.warning(
@@ -39,16 +46,53 @@ def _warn_of_edited_mfs(prefix: Path, bands: int) -> None:
             )
 
 
+def _find_models(prefix: Path, stokes: str) -> list[Plane]:
+    found = (
+        Plane.open(prefix, stokes).channels
+        if prefix.is_file()
+        else images.find_bands(prefix, "model", True, stokes)
+    )
+    if MOSAIC not in found[0].header or found[0].is_mosaic_sky:
+        return found
+    if prefix.is_file():
+        raise InputError(
+            f"{prefix} is a mosaic's sky times its sensitivity: give the prefix, or its model-pb"
+        )
+    return images.find_bands(prefix, "model-pb", True, stokes)
+
+
+def _continuum_table(prefix: Path, first: Plane) -> points.PointTable | None:
+    """The table of points of a model that is plain pixels because it has a line or is a cube."""
+    header, path = first.header, images.after(prefix, points.ENDING)
+    if first.stokes != "I" or header.get(CONTINUUM_CARD) or not (first.ours and path.exists()):
+        return None
+    table = points.read_points(path)
+    return table if table.run_id == header.get("RUNID") and images.MFS in table.series else None
+
+
+def open_models(prefix: Path) -> dict[str, "SkyModel"]:
+    """The model of each Stokes parameter that a prefix or a file has."""
+    held = Plane.open(prefix).polarisations if prefix.is_file() else images.find_stokes(prefix, "model")
+    letters = [letter for letter in STOKES if letter in held] or ["I"]  # which is then refused by name
+    models = {letter: SkyModel.open(prefix, letter) for letter in letters}
+    first, *others = (model.planes[0] for model in models.values())
+    for other in others:
+        require_same_solution(first, other)
+        other.require_grid(first)
+    return models
+
+
 @dataclass(frozen=True)
 class SkyModel:
-    """Images in Jy/pixel on one grid, and the components and spectra that were saved with them."""
+    """Images of one Stokes parameter in Jy/pixel, and the components and spectra saved with them."""
 
     bands: list[Plane]  # by ascending frequency, with those that had no data
     saved: SavedModel | None = None
+    table: points.PointTable | None = None  # of a line's continuum, for the sources outside the image
 
     @staticmethod
-    def open(prefix: Path) -> "SkyModel":
-        found = [Plane.open(prefix)] if prefix.is_file() else images.find_bands(prefix, "model")
+    def open(prefix: Path, stokes: str) -> "SkyModel":
+        found = _find_models(prefix, stokes)
         model = SkyModel(sorted(found, key=lambda plane: plane.frequency))
         planes = model.planes
         if not planes or len({plane.frequency for plane in planes}) < len(planes):
@@ -72,10 +116,17 @@ class SkyModel:
                     prefix.name,
                 )
             return model
-        _warn_of_edited_mfs(prefix, len(found))
+        _warn_of_edited_mfs(found[0])
+        if model.is_line:
+            return SkyModel(model.bands, table=_continuum_table(prefix, planes[0]))
         return SkyModel(model.bands, open_saved(planes))
 
     @property
+    def is_line(self) -> bool:
+        """Whether its spectrum may change abruptly from one band to the next."""
+        return bool(self.planes[0].cube or CONTINUUM_CARD in self.planes[0].header)
+
+    @cached_property
     def planes(self) -> list[Plane]:
         """The bands that had data."""
         return [plane for plane in self.bands if not plane.empty]
@@ -129,9 +180,23 @@ class SkyModel:
             return Layer(plane, self.saved.diffuse_file(plane), components, shares[:, None])
         return Layer(plane, plane, components[~in_image(components, plane.shape)], shares[:, None])
 
-    def layers(self, spectrum: Spectrum, frequency: Array, smooth: bool) -> list[Layer]:
+    def _line_layers(self, spectrum: Spectrum, frequency: Array) -> list[Layer | ChannelLayer]:
+        first, (low, high) = self.planes[0], spectrum.limits.T
+        # Beyond its channels, the nearest plane stands in for the continuum, if it holds that.
+        ends = (low[0], high[-1]) if first.header.get(CONTINUUM_CARD) else (0, np.inf)
+        edges = np.concatenate([ends[:1], (high[:-1] + low[1:]) / 2, ends[1:]])
+        layers: list[Layer | ChannelLayer] = [ChannelLayer(self.planes, np.stack([edges[:-1], edges[1:]], 1))]
+        if self.table:
+            components = self.table.components[images.MFS]
+            if len(outside := components[~in_image(components, first.shape)]):
+                layers.append(Layer(first, None, outside, self.table.series[images.MFS].at(frequency)))
+        return layers
+
+    def layers(self, spectrum: Spectrum, frequency: Array, smooth: bool) -> list[Layer | ChannelLayer]:
         """The parts whose sum is the model in these channels."""
-        saved, shares, layers = self.saved, spectrum.shares(frequency, smooth), []
+        if self.is_line:
+            return self._line_layers(spectrum, frequency)
+        saved, shares, layers = self.saved, spectrum.shares(frequency, smooth), list[Layer | ChannelLayer]()
         if saved and smooth:
             # A band whose image has a spectrum takes its own channels whole. A joint model takes them all.
             owners = spectrum.owners(frequency) * (not saved.joint)
@@ -145,6 +210,21 @@ class SkyModel:
                     )
         bands = zip(self.planes, shares, strict=True)
         return layers + [self._band_layer(plane, share, smooth) for plane, share in bands if share.any()]
+
+    def beam(self, layout: Layout) -> PrimaryBeam | None:
+        """That of a set's pointing, if the model is a mosaic's."""
+        if not (first := self.planes[0]).is_mosaic_sky:
+            return None
+        own = layout.observation
+        pointing = rephase.in_frame(own.pointing, self.geometry.centre.frame)
+        return PrimaryBeam.choose(first.header["PBMODEL"], own.telescope, pointing, own.dish)
+
+    def doppler(self, layout: Layout, window: Window, time: Array) -> Array:
+        """For each row: the frequency in the model's spectral frame over that in the set's."""
+        frame, own = self.planes[0].header.get("SPECSYS"), layout.observation
+        if not (self.is_line and frame):  # a continuum barely changes over so small a shift
+            return np.ones(len(time))
+        return doppler_factor(time, own.centre, own.position, window.spectral_frame, frame)
 
     def rotation(self, layout: Layout) -> Array | None:
         """From the set's phase centre to the model's; None if they are the same."""
@@ -167,19 +247,26 @@ class SkyModel:
 class Prediction:
     """A model in the channels of one window. It is small, and is sent to workers."""
 
-    layers: list[Layer]
+    layers: list[list[Layer | ChannelLayer]]  # for each Stokes parameter
     frequency: Array  # ascending
     factor: float  # turns Stokes I into one parallel hand
     rotation: Array | None
+    beam: PrimaryBeam | None
 
-    def __call__(self, uvw: Array, threads: int) -> Array:
-        """Visibilities [row, channel] at the set's phase centre; zero where UVW is not usable."""
+    def __call__(self, rows: tuple[Array, Array], threads: int) -> Array:
+        """Visibilities [Stokes, row, channel] at the set's phase centre; zero where UVW is not usable.
+
+        `rows` are their UVW and their Doppler factors.
+        """
+        uvw, doppler = rows
         valid = np.abs(uvw).max(axis=1) < ms_layout.LONGEST_BASELINE
         uvw, phase = np.where(valid[:, None], uvw, 0), None
         if self.rotation is not None:
             uvw, phase = rephase.rephase(uvw, self.frequency, self.rotation)
-        model = np.zeros((len(uvw), len(self.frequency)), np.complex64)
-        for layer in self.layers:
-            layer.add_to(model, uvw, self.frequency, valid, threads)
+        block = Block(uvw, self.frequency, valid, doppler, self.beam, threads)
+        model = np.zeros((len(self.layers), len(uvw), len(self.frequency)), np.complex64)
+        for total, layers in zip(model, self.layers, strict=True):
+            for layer in layers:
+                layer.add_to(total, block)
         model *= np.float32(self.factor)
         return model if phase is None else model * phase.conj()

@@ -2,9 +2,10 @@
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,10 @@ from pfb_airi.io.ms_layout import Layout, Window
 from pfb_airi.io.ms_target import Columns
 from pfb_airi.io.ms_write import Piece
 from pfb_airi.operators.gains import corrected, with_gains
+from pfb_airi.operators.stokes import STOKES, responses
 from pfb_airi.options.predicting import DegridOptions
 from pfb_airi.products.applied_gains import WindowGains, find_tables
-from pfb_airi.products.prediction import Prediction, SkyModel
+from pfb_airi.products.prediction import Prediction, SkyModel, open_models
 from pfb_airi.progress import progress
 
 log = logging.getLogger(__name__)
@@ -68,24 +70,34 @@ def _hand_factors(layouts: list[Layout], model: SkyModel, options: DegridOptions
     """For each set, the factor that turns Stokes I into one parallel hand: 1, or 1/2 if I = XX + YY."""
     # If the sets differ in convention, the model's header holds only for those that record none.
     mixed = len({layout.observation.stokes_convention for layout in layouts}) > 1
-    factors = []
+    factors, logged = [], set()
     for layout in layouts:
         recorded = layout.recorded_convention
         imaged = recorded if mixed and recorded else model.stokes_convention
         convention = options.stokes_convention or imaged or layout.observation.stokes_convention
         written = "XX = YY = I / 2" if convention == "sum" else "XX = YY = I"
-        log.info("%s: %d band(s), written as %s", layout.path.name, len(model.planes), written)
-        if recorded not in (None, convention):
-            log.warning("%s records another Stokes convention, %s", layout.path.name, recorded)
+        if layout.path not in logged:  # a mosaic has many layouts in one set
+            log.info("%s: %d band(s), written as %s", layout.path.name, len(model.planes), written)
+            if recorded not in (None, convention):
+                log.warning("%s records another Stokes convention, %s", layout.path.name, recorded)
+        logged.add(layout.path)
         factors.append(0.5 if convention == "sum" else 1.0)
     return factors
 
 
-def _outputs(piece: Piece, model: Array, own: WindowGains, options: DegridOptions) -> dict[str, Array]:
-    """The values of each column that is written, from the model's [row, channel]."""
-    values = np.zeros((*model.shape, piece.window.shape[1]), np.complex64)
-    for hand in piece.window.hands:
-        values[..., hand] = model
+def _responses(layout: Layout, window: Window, stokes: str) -> Array:
+    """How much of each of these Stokes parameters each correlation measures: [Stokes, correlation]."""
+    if (angle := layout.observation.feed_angle) is None and set(stokes) & set("QU"):
+        raise InputError(
+            f"the angle of the feeds of {layout.path} on the sky is not known, so Stokes Q and U cannot be "
+            "predicted: give the model of Stokes I alone as --prefix"
+        )
+    matrix = responses(window.correlations, angle or 0.0)
+    return matrix[:, [STOKES.index(letter) for letter in stokes]].T.astype(np.complex64)
+
+
+def _outputs(piece: Piece, values: Array, own: WindowGains, options: DegridOptions) -> dict[str, Array]:
+    """The values of each column that is written, from the model's [row, channel, correlation]."""
     if options.apply_gains:
         values = own.apply(with_gains, values, piece.uvw(), piece.baselines())
     outputs = {options.model_column: values}
@@ -96,16 +108,18 @@ def _outputs(piece: Piece, model: Array, own: WindowGains, options: DegridOption
     return outputs
 
 
-def _write_blocks(
-    blocks: list[list[Piece]], predict: Prediction, own: WindowGains, cluster: Cluster, options: DegridOptions
-) -> Iterator[int]:
-    """Yields the number of rows in each piece as it is written."""
-    baselines = (np.concatenate([piece.uvw() for piece in block]) for block in blocks)
-    for block, model in zip(blocks, cluster.map(predict, baselines), strict=True):
+def _predicted(
+    blocks: list[list[Piece]], predict: Prediction, doppler: Callable[[Array], Array], cluster: Cluster
+) -> Iterator[tuple[Piece, Array]]:
+    """Each piece with its model, [Stokes, row, channel]."""
+
+    def rows(block: list[Piece]) -> tuple[Array, Array]:
+        time = np.concatenate([piece.baselines()[0] for piece in block])
+        return np.concatenate([piece.uvw() for piece in block]), doppler(time)
+
+    for block, model in zip(blocks, cluster.map(predict, map(rows, blocks)), strict=True):
         ends = np.cumsum([len(piece.rows) for piece in block])
-        for piece, visibilities in zip(block, np.split(model, ends[:-1]), strict=True):
-            piece.write(_outputs(piece, visibilities, own, options))
-            yield len(visibilities)
+        yield from zip(block, np.split(model, ends[:-1], axis=1), strict=True)
 
 
 def run(options: DegridOptions) -> dict[str, Any]:
@@ -114,17 +128,24 @@ def run(options: DegridOptions) -> dict[str, Any]:
     ]
     if len(set(names)) < len(names):
         raise InputError("--model-column, --residual-column and --corrected-column must differ")
-    started, model = time.perf_counter(), SkyModel.open(options.prefix)
+    started, models = time.perf_counter(), open_models(options.prefix)
+    stokes, model = "".join(models), next(iter(models.values()))
     layouts = ms_layout.inspect_all(options.ms, options)
     tables = _gain_tables(layouts, model, options)
     imaged = [first[0].source.column for first, *_ in tables if first]
     sets = list(zip(layouts, _columns(layouts, options, imaged), strict=True))
     rotations = [model.rotation(layout) for layout in layouts]
-    spectrum = model.spectrum(_imaged_windows(layouts, options))
+    beams = [model.beam(layout) for layout in layouts]
+    mixtures = [[_responses(layout, window, stokes) for window in layout.windows] for layout in layouts]
+    spectra = [(item, item.spectrum(_imaged_windows(layouts, options))) for item in models.values()]
     # The model's files are checked as its layers are made, which is before anything is written.
     smooth = options.spectrum == "smooth"
     layers = [
-        [model.layers(spectrum, window.frequency, smooth) for window in layout.windows] for layout in layouts
+        [
+            [item.layers(spectrum, window.frequency, smooth) for item, spectrum in spectra]
+            for window in layout.windows
+        ]
+        for layout in layouts
     ]
     total, done = sum(len(window.rows) for layout in layouts for window in layout.windows), 0
     with ms_write.writing(options.ms, sets, options.overwrite_data) as writer:
@@ -134,13 +155,20 @@ def run(options: DegridOptions) -> dict[str, Any]:
         ):
             factors = _hand_factors(layouts, model, options)
             for index, (layout, factor, rotation) in enumerate(zip(layouts, factors, rotations, strict=True)):
-                for window, parts, own in zip(layout.windows, layers[index], tables[index], strict=True):
-                    predict = Prediction(parts, window.frequency, factor, rotation)
+                for window, parts, own, mixture in zip(
+                    layout.windows, layers[index], tables[index], mixtures[index], strict=True
+                ):
+                    predict = Prediction(parts, window.frequency, factor, rotation, beams[index])
                     window_gains = WindowGains(own, window, factor, rotation)
                     share = -(-len(window.rows) * len(window.channels) // cluster.size)
                     blocks = writer.blocks(window, min(block_samples(model.geometry), share))
-                    for rows in _write_blocks(blocks, predict, window_gains, cluster, options):
-                        report(done := done + rows, "")
+                    for piece, sky in _predicted(
+                        blocks, predict, partial(model.doppler, layout, window), cluster
+                    ):
+                        piece.write(
+                            _outputs(piece, np.tensordot(sky, mixture, (0, 0)), window_gains, options)
+                        )
+                        report(done := done + len(piece.rows), "")
         writer.keep()
-    log.info("wrote %d rows of %s", total, ", ".join(names))
+    log.info("wrote %d rows of %s, from Stokes %s", total, ", ".join(names), stokes)
     return {"rows": total, "seconds": time.perf_counter() - started}

@@ -15,12 +15,13 @@ from pfb_airi.core import ARCSEC, Array
 from pfb_airi.errors import InputError
 from pfb_airi.io import gains, images, points
 from pfb_airi.io.atomic import staged
-from pfb_airi.io.fits import Plane
+from pfb_airi.io.fits import MOSAIC, POINTINGS, Plane
 from pfb_airi.io.stores import GridStore
 from pfb_airi.operators.noise import robust_rms
 from pfb_airi.options.science import ReportOptions
-from pfb_airi.products import plots
+from pfb_airi.products import panels, plots
 from pfb_airi.products.plots import ColourScale, Cutout
+from pfb_airi.products.run_images import run_stokes
 from pfb_airi.products.saved_model import POINTS_CARD, open_saved
 from pfb_airi.runs.grades import describe
 from pfb_airi.version import VERSION
@@ -36,6 +37,7 @@ MAPS = {
     "uncertainty": ("Model uncertainty", "|universal - shelf| / noise level"),
     "std": ("Standard deviation over denoisers", "Jy/pixel"),
     "image-pb": ("Restored, corrected for the primary beam", "Jy/beam"),
+    "sensitivity": ("Sensitivity of the mosaic", "relative to the best"),
 }
 
 
@@ -66,9 +68,18 @@ def _point_facts(row: dict[str, Any]) -> dict[str, str]:
 class _Run:
     def __init__(self, prefix: Path) -> None:
         self.prefix, self.summary = prefix, _json(images.after(prefix, "summary.json"))
+        self.stokes = run_stokes(prefix)
+        # The main panels show Stokes I, or else the first parameter that the run has.
+        wanted = {kind: self.stokes[0] if kind in (*IMAGES, "image-pb") else "I" for kind in (*IMAGES, *MAPS)}
         self.planes = {
-            kind: plane for kind in (*IMAGES, *MAPS) if (plane := images.find_combined(prefix, kind))
+            kind: plane
+            for kind, stokes in wanted.items()
+            if (plane := images.find_combined(prefix, kind, stokes))
         }
+        if "model" in self.planes and MOSAIC in self.planes["model"].header:
+            self.planes["model"] = (
+                images.find_combined(prefix, "model-pb", self.stokes[0]) or self.planes["model"]
+            )
         if not self.planes.keys() & IMAGES:
             raise InputError(f"found no image such as {images.after(prefix, 'image.fits')}")
         self.first, self.store = next(iter(self.planes.values())), None
@@ -93,7 +104,7 @@ class _Run:
             return self.saved.without_ringing(self.planes[kind])
         if kind in self.planes:
             return self.planes[kind].read()
-        return self.from_store(kind) if kind == "dirty" and self.store else None
+        return self.from_store(kind) if kind == "dirty" and self.store and self.stokes[0] == "I" else None
 
     def brightest_points(self) -> list[dict[str, str]]:
         if not self.saved:
@@ -136,6 +147,8 @@ class _Run:
         return {
             "Imager": summary.get("algorithm", header.get("ORIGIN")),
             "Target": " with ".join(filter(None, (header.get("OBJECT"), header.get("TELESCOP")))),
+            "Stokes parameters": self.stokes != "I" and ", ".join(self.stokes),
+            "Mosaic": MOSAIC in header and f"{header[POINTINGS]} pointings, primary beam {header[MOSAIC]}",
             "Pixels": f"{width} x {height} of {math.sqrt(plane.pixel_area) / ARCSEC:.4g} arcsec",
             "Frequency": plane.frequency and f"{plane.frequency / 1e6:.6g} MHz",
             "Beam": beam and f"{beam.major / ARCSEC:.3g} x {beam.minor / ARCSEC:.3g} arcsec",
@@ -162,6 +175,10 @@ def _colour_scale(kind: str, image: Array, run: _Run) -> ColourScale:
         values = image[np.isfinite(image)]
         low, high = np.percentile(values, [2, 98]) if values.size else (0, 2)
         return ColourScale(low - 0.05, high + 0.05, colours="viridis")
+    if kind == "sensitivity":
+        return ColourScale(0, 1, colours="viridis")
+    if run.stokes[0] != "I" and kind in (*IMAGES, "image-pb"):
+        return panels.signed_scale(image, run.rms / (10 if kind == "model" else 1))
     if kind in ("alpha-error", "uncertainty"):
         return ColourScale(0, 0.5 if kind == "alpha-error" else 2, colours="viridis")
     if kind in ("model", "std"):
@@ -187,7 +204,7 @@ def _same_place(cutout: Cutout, source: Plane, target: Plane) -> Cutout | None:
 def _sections(runs: list[_Run]) -> dict[str, dict[str, list[str | None]]]:
     sections: dict[str, dict[str, list[str | None]]] = {
         name: defaultdict(lambda: [None] * len(runs))
-        for name in ("Images", "Zooms", "Diagnostics", "Gains", "Maps")
+        for name in ("Images", "Zooms", "Polarisation", "Spectral line", "Diagnostics", "Gains", "Maps")
     }
     cutouts, scales = plots.zoom_cutouts(runs[0].first.read(), runs[0].rms), dict[str, ColourScale]()
     for column, run in enumerate(runs):
@@ -210,6 +227,10 @@ def _sections(runs: list[_Run]) -> dict[str, dict[str, list[str | None]]]:
                     )
             if kind == "residual":
                 sections["Diagnostics"]["Residual histogram"][column] = plots.histogram(image, run.rms)
+        for title, picture in panels.polarisation(run.prefix, run.stokes, scales):
+            sections["Polarisation"][title][column] = picture
+        for title, picture in panels.line(run.prefix, run.stokes[0], scales):
+            sections["Spectral line"][title][column] = picture
         if histories := [band["history"] for band in run.summary.get("bands", []) if band.get("history")]:
             sections["Diagnostics"]["Convergence"][column] = plots.convergence(histories)
         for title, picture in run.gain_plots().items():
