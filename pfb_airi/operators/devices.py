@@ -1,16 +1,35 @@
 """Choosing torch's devices and precision."""
 
+import logging
 import os
+from functools import cache
 
 import torch
 
 from pfb_airi.errors import InputError
 
+log = logging.getLogger(__name__)
+
+
+@cache
+def _gpu_works() -> bool:
+    """Whether the GPU that torch sees can do a convolution and an FFT.
+
+    It may be full, reserved by another job or too old for this torch, or CUDA's libraries may be missing.
+    """
+    try:
+        image = torch.ones(1, 1, 8, 8, device="cuda")
+        torch.fft.rfft2(torch.nn.functional.conv2d(image, image[..., :3, :3])).cpu()
+    except (RuntimeError, AssertionError) as error:  # a torch that was built without CUDA gives the second
+        log.warning("the GPU does not work, so the CPU is used: %s", str(error).partition("\n")[0])
+        return False
+    return True
+
 
 def choose_devices(text: str) -> list[torch.device]:
     """The devices that --device names. The first holds the image, and all share the denoiser's facets."""
     if text == "auto":
-        return [torch.device("cuda" if torch.cuda.is_available() else "cpu")]
+        return [torch.device("cuda" if torch.cuda.is_available() and _gpu_works() else "cpu")]
     devices = []
     for name in text.split(","):
         kind, _, index = name.strip().partition(":")

@@ -36,6 +36,7 @@ class Runner:
             if isinstance(network, nn.Module):
                 network.to(device).requires_grad_(False)
             self.networks[torch.empty(0, device=device).device] = network
+        self.mirrored_networks: dict[int, dict[torch.device, CompactNetwork]] = {}  # by orientation
         self.compact = isinstance(network, CompactNetwork)
         self.reach, self.multiple = network.reach, network.multiple
 
@@ -69,9 +70,12 @@ class Runner:
 
         The network takes another orientation at each `turn`.
         """
-        networks = {
-            device: mirrored(network, turn % ORIENTATIONS) for device, network in self.networks.items()
-        }
+        turn %= ORIENTATIONS
+        if turn not in self.mirrored_networks:
+            self.mirrored_networks[turn] = {
+                device: mirrored(network, turn) for device, network in self.networks.items()
+            }
+        networks = self.mirrored_networks[turn]
 
         def choose(image: Tensor, before: Tensor) -> list[Tensor]:
             context = torch.from_numpy(conditions)[None].to(image.device), image.new_full((1,), continuation)
