@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 OLDEST ?= build/oldest
+# pyproject.toml says why Stimela needs this flag.
+WITH_STIMELA := --ignore-requires-python -e ".[test,stimela]"
 
 .PHONY: demo test test-oldest install generate shelf
 
@@ -19,7 +21,7 @@ install: $(VENV)/installed
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet -c constraints.txt -e ".[test]"
+	$(BIN)/pip install --quiet -c constraints.txt $(WITH_STIMELA)
 	touch $@
 
 # The tests again, with every dependency at exactly its lower bound in pyproject.toml.
@@ -29,7 +31,7 @@ test-oldest: $(OLDEST)/installed
 $(OLDEST)/installed: pyproject.toml tests/lower_bounds.py
 	$(PYTHON) -m venv $(OLDEST)
 	$(OLDEST)/bin/python tests/lower_bounds.py > $(OLDEST)/lower-bounds.txt
-	$(OLDEST)/bin/pip install --no-compile -c $(OLDEST)/lower-bounds.txt -e ".[test]"
+	$(OLDEST)/bin/pip install --no-compile -c $(OLDEST)/lower-bounds.txt $(WITH_STIMELA)
 	touch $@
 
 # The cabs and docs/options.md, from the declarations in pfb_airi/options.

@@ -206,12 +206,6 @@ class Run:
             Sky(data.tensor(np.zeros_like(data.dirty)[None]), Components.none()),
         )
         method, compact = _method(job, data, hardware, data.dirty, signed)
-        import os
-
-        if os.environ.get("Q"):
-            method = replace(
-                method, schedule=replace(method.schedule, round=job.algorithm.schedule.round, tolerance=1e-3)
-            )
         return Run(_new_solver(job, data, method, sky), hardware, compact.baselines)
 
     @property
