@@ -28,9 +28,9 @@ cabs:
           CORRECTED_DATA if any set has values in it, else DATA.'
         dtype: str
       field:
-        info: Field, by id or name; or several that are one target, such as 0,2~3 or all. Needed when several targets
-          have data.
-        dtype: Union[int, str]
+        info: Field, by id or name; or several, such as 0,2~3 or all, for a mosaic. Needed when several targets
+          or pointings have data.
+        dtype: Union[int, str, List[int], List[str]]
         policies:
           repeat: ','
       spws:
@@ -83,7 +83,7 @@ cabs:
         default: false
       spectrum:
         info: Give each channel the fitted spectrum, or else the line between the bands' models (smooth); or hold
-          each band's model, as WSClean does (steps).
+          each band's model, as WSClean does (steps). A cube or a line always takes steps.
         dtype: str
         default: smooth
         choices:

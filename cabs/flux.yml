@@ -53,6 +53,9 @@ cabs:
         dtype: List[File]
         path_policies:
           write_parent: true
+      stokes:
+        info: 'Stokes parameters to measure, such as I or QU. Default: all that the prefix has; of a file, I.'
+        dtype: str
       scale-error:
         info: Fractional error of the flux scale, added in quadrature.
         dtype: float

@@ -19,9 +19,9 @@ cabs:
           CORRECTED_DATA if any set has values in it, else DATA.'
         dtype: str
       field:
-        info: Field, by id or name; or several that are one target, such as 0,2~3 or all. Needed when several targets
-          have data.
-        dtype: Union[int, str]
+        info: Field, by id or name; or several, such as 0,2~3 or all, for a mosaic. Needed when several targets
+          or pointings have data.
+        dtype: Union[int, str, List[int], List[str]]
         policies:
           repeat: ','
       spws:
@@ -46,17 +46,45 @@ cabs:
         policies:
           repeat: ','
       nchan:
-        info: Split the channels into this many bands, with images of each. They are deconvolved together unless
-          --join-bands decides otherwise.
-        dtype: int
+        info: Split the channels into this many bands, with images of each; all makes a band of every channel. They
+          are deconvolved together unless --join-bands decides otherwise.
+        dtype: Union[int, str]
         default: 1
         nom_de_guerre: bands
+        policies:
+          repeat: ','
+      rest-frequency:
+        info: 'Rest frequency of the line, such as 1420.405752MHz. Default: the one in the SOURCE table.'
+        dtype: str
+      min-velocity:
+        info: Lowest velocity of the line, such as -250km/s, in the frame of the images.
+        dtype: str
+      max-velocity:
+        info: Highest velocity, such as 1400km/s.
+        dtype: str
+      velocity-definition:
+        info: 'What those velocities mean: c (1 - f / rest) (radio), or c (rest / f - 1) (optical).'
+        dtype: str
+        default: radio
+        choices:
+        - radio
+        - optical
+      spectral-frame:
+        info: Frame to resample the channels to; native leaves them as they are. auto takes lsrk if the sets' frames
+          differ, if narrow bands drift or do not coincide, or if topocentric channels are chosen by velocity.
+        dtype: str
+        default: auto
+        choices:
+        - auto
+        - lsrk
+        - barycentric
+        - native
       weight-column:
         info: 'Column of weights, or SIGMA or SIGMA_SPECTRUM. Default: the most detailed one that is filled.'
         dtype: str
       centre:
         info: 'Image centre, such as 20h20m00s,-55d30m00s (J2000 unless B1950 or ICRS comes first). Default: the
-          first set''s.'
+          first set''s, or the middle of a mosaic.'
         dtype: str
       stokes-convention:
         info: 'I = (XX + YY) / 2 (mean), or I = XX + YY (sum) for data that ASKAPsoft calibrated. Default: what

@@ -14,14 +14,13 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import copy_context
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from pfb_airi import remote, signals
 from pfb_airi.errors import InputError, ResourceError
 from pfb_airi.resources import available_threads
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 SMALL_IMAGE = 2**19  # pixels
 CONNECT_SECONDS = 15
 WORKER_SECONDS = 3600  # a batch queue may take this long to start a worker
@@ -64,7 +63,7 @@ class Cluster:
         """The number of workers at this moment, and at least 1."""
         return max(1, len(self._workers())) if self.client else 1
 
-    def divide(self, bands: int) -> tuple["Cluster", "Cluster | None"]:
+    def divide(self, bands: int) -> tuple[Cluster, Cluster | None]:
         """The cluster that runs the bands, and the one that grids for a band (None: the band does it).
 
         With several bands, each worker takes whole bands. With one, each takes a share of its visibilities.
@@ -73,7 +72,7 @@ class Cluster:
             return Cluster(self.threads, self.threads), self
         return self, None
 
-    def map(self, task: Callable[..., T], items: Iterable[Any]) -> Iterator[T]:
+    def map[T](self, task: Callable[..., T], items: Iterable[Any]) -> Iterator[T]:
         """Yield `task(item, threads)` for each item, in order."""
         upcoming = enumerate(items)
         if self.client is not None:
@@ -88,7 +87,7 @@ class Cluster:
                 yield from (task(submitted.item, self.threads) for submitted in pending)
         yield from (task(item, self.threads) for _, item in upcoming)
 
-    def map_images(
+    def map_images[T](
         self, task: Callable[..., T], items: Iterable[Any], count: int, pixels: int
     ) -> Iterator[T]:
         """As `map`, for `count` tasks on images of so many pixels.
@@ -110,7 +109,7 @@ class Cluster:
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def _map_on_workers(
+    def _map_on_workers[T](
         self, task: Callable[..., T], upcoming: Iterator[tuple[int, Any]], pending: deque[_Submitted]
     ) -> Iterator[T]:
         from distributed import KilledWorker
@@ -227,7 +226,7 @@ def _pause(until: threading.Event) -> None:
         until.wait(POLL_SECONDS)
 
 
-def _run(task: Callable[..., T], item: Any, threads: int, run: str) -> T:
+def _run[T](task: Callable[..., T], item: Any, threads: int, run: str) -> T:
     from distributed import get_worker
 
     threads = threads or max(1, available_threads() // get_worker().state.nthreads)

@@ -1,7 +1,5 @@
 """The values that pass between steps. Images are [y, x], angles radians, frequencies hertz."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -5,8 +5,6 @@ divided by L, the largest eigenvalue of the Hessian H, so that adding a residual
 gradient step of 1 / L.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol

@@ -10,18 +10,17 @@ import threading
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
 from pfb_airi.errors import InterruptError
 
-T = TypeVar("T")
 # When SIGTERM reaches the scheduler too, the workers and the main process can no longer talk. The
 # tasks then have this long to save, and the main process waits as long. More would not help, because
 # `dask worker` kills its worker process within 10 seconds of the signal.
 GRACE_SECONDS = 8.0
 
-current_task: ContextVar["Task | None"] = ContextVar("current_task", default=None)
-_running: set["Task"] = set()
+current_task: ContextVar[Task | None] = ContextVar("current_task", default=None)
+_running: set[Task] = set()
 _stopped_runs: set[str] = set()
 _terminating = threading.Event()  # this worker has itself received SIGTERM
 _lock = threading.RLock()
@@ -58,7 +57,7 @@ class Task(threading.Event):
             self.has_work_to_save = True
 
 
-def run_task(run: str, function: Callable[[], T]) -> T:
+def run_task[T](run: str, function: Callable[[], T]) -> T:
     """Call `function` on this worker, as a task of the run that is named `run`."""
     from distributed import Reschedule, get_worker
 

@@ -1,15 +1,10 @@
 """The sky that is solved for: planes of pixels, and compact components that are fitted beside them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
-from typing import Generic, TypeVar
 
 import numpy as np
 
 from pfb_airi.core import Array
-
-Pixels = TypeVar("Pixels")  # a torch tensor in the solver, and a numpy array elsewhere
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,9 +47,10 @@ class Components:
 
 
 @dataclass(frozen=True, eq=False)
-class Sky(Generic[Pixels]):
+class Sky[Pixels]:
     """Planes of pixels, and components.
 
+    `Pixels` is a torch tensor in the solver, and a numpy array elsewhere.
     The data term decides what a plane means: a term of the spectrum, a band or a Stokes parameter.
     """
 

@@ -29,7 +29,7 @@ class Correlation:
     product: Array  # [time, frequency, hand, antenna, antenna]: of the data and conj(M); Hermitian
     power: Array  # [time, frequency, 1 or hand, antenna, antenna]: of M; symmetric
 
-    def without(self, gains: Array) -> "Correlation":
+    def without(self, gains: Array) -> Correlation:
         """That of the model times these gains [time, frequency, hand, antenna]."""
         baselines = gains[..., None] * gains[..., None, :].conj()
         return Correlation(self.product * baselines.conj(), self.power * np.abs(baselines) ** 2)

@@ -54,7 +54,7 @@ class Approximations:
     _made: dict[tuple, Array] = field(default_factory=dict)  # kept for when the sky gains a plane
 
     @staticmethod
-    def of(measurement: Measurement, band: Band, psfs: list[str]) -> "Approximations":
+    def of(measurement: Measurement, band: Band, psfs: list[str]) -> Approximations:
         """The PSFs keep the outliers' weights, so that they are the same whenever they are made."""
         weights = replace(measurement.weights, dropped={}, lost={})
         return Approximations(replace(measurement, weights=weights), band, psfs)

@@ -47,7 +47,7 @@ class Block:
         """Of its first strip. In a mosaic, all the strips of a block are of one pointing."""
         return self.strips[0][0].set_index
 
-    def load(self) -> "Samples":
+    def load(self) -> Samples:
         held = vars(_held).setdefault("blocks", {})
         if self not in held:
             if self.samples + sum(block.samples for block in held) > HELD_SAMPLES:

@@ -23,7 +23,7 @@ class Track:
     factors: Array
 
     @staticmethod
-    def of(layout: Layout, source_frame: str, target_frame: str) -> "Track":
+    def of(layout: Layout, source_frame: str, target_frame: str) -> Track:
         before, own = np.floor(layout.times / _KNOT_SECONDS), layout.observation
         knots = np.union1d(before, before + 1) * _KNOT_SECONDS
         factors = doppler_factor(knots, own.centre, own.position, source_frame, target_frame)
@@ -70,12 +70,12 @@ class StoredWindow:
         low, high = self.own.edges
         return low * self.track.factors.min(), high * self.track.factors.max()
 
-    def _reading_only(self, kept: Array) -> "StoredWindow":
+    def _reading_only(self, kept: Array) -> StoredWindow:
         window = self.window
         chosen = {name: getattr(window, name)[kept] for name in ("channels", "frequency", "width")}
         return replace(self, window=replace(window, **chosen))
 
-    def between(self, low: float, high: float) -> "StoredWindow | None":
+    def between(self, low: float, high: float) -> StoredWindow | None:
         """Only the channels whose centres are in this range of the store's frame; None if there are none."""
         frequency = self.frequency * (1 if self.grid else self.track.typical)
         if not (kept := (frequency >= low) & (frequency <= high)).any():

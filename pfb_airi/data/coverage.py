@@ -70,7 +70,7 @@ class Channels:
         return float(used.min()), float(used.max())
 
     @staticmethod
-    def of(measurement: Measurement) -> "Channels":
+    def of(measurement: Measurement) -> Channels:
         geometry = measurement.store.geometry
         found = list(measurement.map(partial(_channels, measurement.weights, min(geometry.radius, 1))))
         frequency, weight = (np.concatenate([block[index] for block in found]) for index in (0, 1))

@@ -6,7 +6,6 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import TypeVar
 
 import numpy as np
 
@@ -23,7 +22,6 @@ from pfb_airi.operators.gridder import Gridder
 from pfb_airi.operators.spectrum import SpectralBasis
 from pfb_airi.sky import Components
 
-T = TypeVar("T")
 Images = tuple[Cutout | None, Array]  # a stack of them, and the part of the grid that they cover if not all
 FLAT = SpectralBasis(1.0, 1.0, np.ones((1, 1)), np.ones(1))
 MOST_KEPT_SAMPLES = 2**27  # of residuals that a thread keeps, so that it need not predict one sky twice
@@ -132,7 +130,7 @@ def _uncalibrated_residual(samples: Samples, sky: Prediction, threads: int) -> A
     return _kept.last[1]
 
 
-def _on_block(task: Callable[[Samples, int], T], block: Block, threads: int) -> T:
+def _on_block[T](task: Callable[[Samples, int], T], block: Block, threads: int) -> T:
     return task(block.load(), threads)
 
 
@@ -224,14 +222,14 @@ class Measurement:
     @staticmethod
     def of(
         store: GridStore, bands: Sequence[int], cluster: Cluster, like: Reweighting | None = None
-    ) -> "Measurement":
+    ) -> Measurement:
         """`like` gives the weights that a solver has changed, on any bands."""
         total = sum(store.bands[band].mfs_weight for band in bands)
         shares = {band_group(band): store.bands[band].mfs_weight / total for band in bands}
         weights = like.for_bands(shares) if like else Reweighting(shares)
         return Measurement(store, tuple(bands), cluster, weights, Mosaic.of(store, bands))
 
-    def map(self, task: Callable[[Samples, int], T]) -> Iterator[T]:
+    def map[T](self, task: Callable[[Samples, int], T]) -> Iterator[T]:
         """`task(samples, threads)` for each block."""
         of_set = self.mosaic.pointings.of_set if self.mosaic else ()
         if (workers := self.cluster.size) not in self._blocks:
@@ -259,7 +257,7 @@ class Measurement:
             (cutout.of(total) if cutout else total)[...] += images
         return total
 
-    def for_display(self) -> "Measurement":
+    def for_display(self) -> Measurement:
         """With the weights of the images that are written: every scale as the user chose, and a sum of 1."""
         if not self.weights.changes_psf:
             return self

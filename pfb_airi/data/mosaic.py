@@ -56,7 +56,7 @@ class Pointings:
     of_set: tuple[int, ...]  # the index of each set's beam
 
     @staticmethod
-    def of(sets: Sequence[SourceSet], choice: str, frequency: float) -> "Pointings":
+    def of(sets: Sequence[SourceSet], choice: str, frequency: float) -> Pointings:
         beams, numbers, of_set = list[PrimaryBeam](), dict[tuple, int](), list[int]()
         for own in (source.observation for source in sets):
             beam = PrimaryBeam.choose(choice, own.telescope, own.pointing, own.dish)
@@ -119,7 +119,7 @@ class Mosaic:
     high: float
 
     @staticmethod
-    def of(store: GridStore, bands: Sequence[int]) -> "Mosaic | None":
+    def of(store: GridStore, bands: Sequence[int]) -> Mosaic | None:
         """None unless the store is that of a mosaic."""
         if not store.primary_beam:
             return None
@@ -127,7 +127,7 @@ class Mosaic:
         return Mosaic.of_bands(store.geometry, pointings, [store.bands[band] for band in bands])
 
     @staticmethod
-    def of_bands(geometry: Geometry, pointings: Pointings, bands: Sequence[Band]) -> "Mosaic":
+    def of_bands(geometry: Geometry, pointings: Pointings, bands: Sequence[Band]) -> Mosaic:
         shares = np.sum([band.mfs_weight * np.array(band.pointing_shares) for band in bands], axis=0)
         low = min(max(band.lowest, band.frequency - band.bandwidth) for band in bands)
         high = max(min(band.highest, band.frequency + band.bandwidth) for band in bands)

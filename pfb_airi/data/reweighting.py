@@ -39,13 +39,13 @@ class Reweighting:
         """Outliers are too few to change it much."""
         return bool(self.baselines) or self.rings is not None
 
-    def for_bands(self, shares: Mapping[str, float]) -> "Reweighting":
+    def for_bands(self, shares: Mapping[str, float]) -> Reweighting:
         """The same changes, for other bands. The rings are left out: they suit only the sky that set them."""
         dropped = {part: indices for part, indices in self.dropped.items() if band_of(part) in shares}
         lost = {band: weight for band, weight in self.lost.items() if band in shares}
         return Reweighting(shares, dropped, lost, self.baselines)
 
-    def moved_to(self, band: int) -> "Reweighting":
+    def moved_to(self, band: int) -> Reweighting:
         """Those of one band, for another that has the same samples, as its Stokes Q has."""
         name, dropped = stores.band_group(band), self.dropped.items()
         moved = {stores.in_band(part, band): indices for part, indices in dropped}
@@ -79,6 +79,6 @@ class Reweighting:
         return vars(self) | {"baselines": {str(index): item for index, item in self.baselines.items()}}
 
     @staticmethod
-    def restored(saved: Saved) -> "Reweighting":
+    def restored(saved: Saved) -> Reweighting:
         baselines = {int(index): item for index, item in saved["baselines"].items()}
         return replace(Reweighting(**saved), baselines=baselines)

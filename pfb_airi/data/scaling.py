@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 import h5py
 import numpy as np
@@ -14,7 +13,6 @@ from pfb_airi.core import Array, Band
 from pfb_airi.operators.noise import NoiseScale, pool, pool_pointings
 
 log = logging.getLogger(__name__)
-Key = TypeVar("Key")
 _LISTED = 8  # a window with more parts than this gets one line in the log for them all
 
 
@@ -34,7 +32,7 @@ class Part:
     scale: float = 1.0  # on its weights
 
 
-def _grouped(parts: list[Part], key: Callable[[Part], Key]) -> dict[Key, list[Part]]:
+def _grouped[Key](parts: list[Part], key: Callable[[Part], Key]) -> dict[Key, list[Part]]:
     groups = defaultdict(list)
     for part in parts:
         groups[key(part)].append(part)

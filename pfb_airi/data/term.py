@@ -79,7 +79,7 @@ class VisibilityTerm:
     def hessian_key(self) -> object:
         return self.planes, self.approximations
 
-    def reweighted(self, **changes: Any) -> "VisibilityTerm":
+    def reweighted(self, **changes: Any) -> VisibilityTerm:
         """With these fields of its `Reweighting` changed, and PSFs to match."""
         measurement = replace(self.measurement, weights=replace(self.measurement.weights, **changes))
         approximations = Approximations.of(measurement, self.band, self.approximations.psfs)

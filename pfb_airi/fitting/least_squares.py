@@ -42,7 +42,7 @@ class Baselines:
     noise: Array  # the share of the image's noise variance
 
     @staticmethod
-    def of(signal_density: Array, noise_density: Array) -> "Baselines":
+    def of(signal_density: Array, noise_density: Array) -> Baselines:
         frequency = np.fft.fftfreq(len(signal_density))
         v, u = (axis.ravel() for axis in np.meshgrid(frequency, frequency, indexing="ij"))
         weight, noise = (plane.ravel() / plane.sum(dtype=float) for plane in (signal_density, noise_density))

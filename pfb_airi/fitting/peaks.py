@@ -45,7 +45,7 @@ class Peaks:
     covariance: Array  # [peak, 2, 2]
 
     @staticmethod
-    def at(planes: Tensor, centres: Array, reach: int) -> "Peaks":
+    def at(planes: Tensor, centres: Array, reach: int) -> Peaks:
         values, indices, valid = windows(planes, centres, reach + 1)
         y, x = np.mgrid[-reach - 1 : reach + 2, -reach - 1 : reach + 2]
         background = np.median(values[0][:, np.maximum(np.abs(x), np.abs(y)) > reach], axis=1)

@@ -55,7 +55,7 @@ def _value(text: str, latitude: bool = False) -> _Value:
             return _Value(float(text.removesuffix("pix")), True)
         if re.match(r"[-+]?\.?\d", text) and (angle := quantity(text)).conforms(quantity("1rad")):
             return _Value(angle.get_value("rad"), False)
-    except (RuntimeError, ValueError):
+    except RuntimeError, ValueError:
         pass
     raise ValueError(f"{text!r} is not an angle or a number of pixels, such as 10arcsec or 5pix")
 

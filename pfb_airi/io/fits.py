@@ -195,11 +195,11 @@ class Plane:
     header: fits.Header = field(repr=False)
     upright: bool = True
     stokes: str = "I"
-    cube: "Plane | None" = field(default=None, repr=False)  # that it is a channel of
+    cube: Plane | None = field(default=None, repr=False)  # that it is a channel of
     channel: int = 0
 
     @staticmethod
-    def open(path: Path, stokes: str = "I") -> "Plane":
+    def open(path: Path, stokes: str = "I") -> Plane:
         return Plane(path, read_header(path), stokes=stokes)
 
     def __reduce__(self) -> tuple[type, tuple]:
@@ -207,7 +207,7 @@ class Plane:
         return Plane, (self.path, self.header, self.upright, self.stokes, self.cube, self.channel)
 
     @cached_property
-    def channels(self) -> list["Plane"]:
+    def channels(self) -> list[Plane]:
         """The planes of a cube, which share its coordinates. A single image is its own only channel."""
         axes = self.axes
         count = 1 if axes.spectral is None else axes.lengths[axes.spectral]
@@ -230,15 +230,15 @@ class Plane:
         ]
 
     @cached_property
-    def neighbours(self) -> dict[Path, "Plane"]:
+    def neighbours(self) -> dict[Path, Plane]:
         """Other files that were opened on its behalf, so that a cube's channels open each only once."""
         return {}
 
     @cached_property
-    def _stored(self) -> "Plane":
+    def _stored(self) -> Plane:
         return replace(self, upright=False, cube=self.cube and self.cube.as_stored())
 
-    def as_stored(self) -> "Plane":
+    def as_stored(self) -> Plane:
         """The image with the file's own pixel numbers, which are those that a viewer shows."""
         return self._stored if self.upright else self
 
@@ -253,7 +253,7 @@ class Plane:
             raise InputError(f"{self.path} {problem}: {reason}") from error
 
     @cached_property
-    def _file_axes(self) -> "Axes":
+    def _file_axes(self) -> Axes:
         from pfb_airi.io.fits_axes import read_axes
 
         with self._refusing("has coordinates that cannot be used"):
@@ -265,7 +265,7 @@ class Plane:
         return (self.cube or self)._file_axes.polarisations
 
     @property
-    def axes(self) -> "Axes":
+    def axes(self) -> Axes:
         if self.stokes not in (held := self.polarisations):
             raise InputError(f"{self.path} holds Stokes {', '.join(held)}, and not Stokes {self.stokes}")
         if self.cube is None:
@@ -408,7 +408,7 @@ class Plane:
         return self.axes.shape
 
     @property
-    def wcs(self) -> "WCS":
+    def wcs(self) -> WCS:
         """Astropy's celestial coordinates, for images in any projection."""
         if self.axes.sky is None:
             raise InputError(f"{self.path} has no sky coordinates")
@@ -454,7 +454,7 @@ class Plane:
             ra, dec = (math.radians(float(angle)) for angle in [*known, self.wcs.wcs.crval][0])
             return Direction(ra, dec, frame)
 
-    def require_grid(self, expected: "Geometry | Plane") -> None:
+    def require_grid(self, expected: Geometry | Plane) -> None:
         """Refuse the image unless its pixels are at the same places on the sky as those of `expected`."""
         from pfb_airi.io.fits_axes import describe_grid, geometry_wcs, grid_differences
 

@@ -26,7 +26,7 @@ EQUINOXES = {"fk4": 1950.0, "fk5": 2000.0, "icrs": 2000.0}
 def _number(header: Header, key: str) -> float:
     try:
         return float(header[key])
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(f"{key} is {header[key]!r}, which is not a number") from None
 
 
@@ -172,7 +172,7 @@ class Axes:
     def shape(self) -> tuple[int, int]:
         return self.lengths[self.xy[1]], self.lengths[self.xy[0]]
 
-    def of_channel(self, frequencies: tuple[float, ...], step: float) -> "Axes":
+    def of_channel(self, frequencies: tuple[float, ...], step: float) -> Axes:
         """Of one plane of the spectral axis."""
         lengths = tuple(1 if axis == self.spectral else side for axis, side in enumerate(self.lengths))
         return replace(self, lengths=lengths, frequencies=frequencies, channel_step=step)

@@ -1,7 +1,5 @@
 """Which columns of a Measurement Set hold its data and its weights."""
 
-from __future__ import annotations
-
 import logging
 import re
 from collections import defaultdict

@@ -91,5 +91,5 @@ def is_earlier_result(path: Path, prefix: Path | None) -> bool:
                 return (file.metadata() or {}).get("format", "").startswith("pfb-airi")
         with path.open(encoding="utf-8", errors="replace") as text:
             return suffix in _SIGNATURES and bool(_SIGNATURES[suffix].search(text.read(2**13)))
-    except (InputError, SafetensorError, KeyError, TypeError, ValueError):
+    except InputError, SafetensorError, KeyError, TypeError, ValueError:
         return False

@@ -43,11 +43,11 @@ class Shape:
     high: Array
     holds: Callable[[Array, Array], Array]
 
-    def __or__(self, other: "Shape") -> "Shape":
+    def __or__(self, other: Shape) -> Shape:
         low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
         return Shape(low, high, lambda x, y: self.holds(x, y) | other.holds(x, y))
 
-    def __sub__(self, other: "Shape") -> "Shape":
+    def __sub__(self, other: Shape) -> Shape:
         return Shape(self.low, self.high, lambda x, y: self.holds(x, y) & ~other.holds(x, y))
 
 

@@ -39,7 +39,7 @@ class Observation:
     position: tuple[float, float, float] | None = None  # of the array's centre: ITRF, in metres
 
     @staticmethod
-    def from_dict(values: dict[str, Any]) -> "Observation":
+    def from_dict(values: dict[str, Any]) -> Observation:
         directions: dict[str, Any] = {name: Direction(**values[name]) for name in ("centre", "pointing")}
         position: Any = values.get("position")
         return replace(Observation(**values | directions), position=position and tuple(position))
@@ -55,7 +55,7 @@ class SourceSet:
     column: str = ""  # that the data were read from
 
     @staticmethod
-    def from_dict(values: dict[str, Any]) -> "SourceSet":
+    def from_dict(values: dict[str, Any]) -> SourceSet:
         observation = Observation.from_dict(values["observation"])
         return SourceSet(values["name"], observation, tuple(values["antennas"]), values["column"])
 
@@ -292,7 +292,7 @@ class VisStore(_Store):
     longest_baseline: float  # wavelengths
 
     @staticmethod
-    def open(path: Path) -> "VisStore":
+    def open(path: Path) -> VisStore:
         fingerprint, found = _description(path, VIS, "init")
         bands = [Band(**band) for band in found["bands"]]
         return VisStore(
@@ -321,7 +321,7 @@ class GridStore(_Store):
     polarised_bands: list[Band] = field(default_factory=list)
 
     @staticmethod
-    def open(path: Path) -> "GridStore":
+    def open(path: Path) -> GridStore:
         fingerprint, found = _description(path, GRID, "grid")
         observation = Observation.from_dict(found["observation"])
         geometry = Geometry(found["width"], found["height"], found["cell"], observation.centre)
@@ -343,7 +343,7 @@ class GridStore(_Store):
         }
 
     @property
-    def whole(self) -> "GridStore":
+    def whole(self) -> GridStore:
         """The same store, with the bands of Stokes Q, U and V after those of I, as if they were all I."""
         return replace(self, bands=self.bands + self.polarised_bands, stokes="I", polarised_bands=[])
 

@@ -30,7 +30,7 @@ class LargeScales:
     corner: tuple[slice, Tensor, slice]  # the low frequencies of the fine grid's transform
     window: Tensor  # applied on the way to the coarse grid and on the way back
     margins: list[int]  # cells of the padding that lie before the image
-    convolve: "Convolution"
+    convolve: Convolution
 
     def __call__(self, transform: Tensor) -> Tensor:
         coarse = torch.fft.irfft2(transform[self.corner] * self.window).roll(self.margins, (1, 2))

@@ -40,7 +40,8 @@ def _beyond_bilinear(components: Components) -> tuple[Array, Array]:
     """
     fraction = components.position % 1
     matrices = components.covariance[:, [[0, 1], [1, 2]]] - np.eye(2) * (fraction * (1 - fraction))[:, None]
-    return np.linalg.eigh(matrices)
+    found = np.linalg.eigh(matrices)
+    return found.eigenvalues, found.eigenvectors
 
 
 def held_by_pixels(components: Components) -> Array:

@@ -71,7 +71,7 @@ class Calibration:
         arrays = [*(table.values for table in self.tables.values()), *vars(self.peeled.sources).values()]
         return hashlib.sha1(b"".join(array.tobytes() for array in arrays), usedforsecurity=False).digest()
 
-    def of_field(self) -> "Calibration":
+    def of_field(self) -> Calibration:
         """Without the peeled sources, whose fluxes are those of Stokes I."""
         tables = {index: replace(table, values=table.values[:1]) for index, table in self.tables.items()}
         return Calibration(tables, replace(self.peeled, sources=self.peeled.sources[:0]))
@@ -81,7 +81,7 @@ class Calibration:
         return {"tables": tables, "sources": vars(self.peeled.sources), "basis": vars(self.peeled.basis)}
 
     @staticmethod
-    def restored(saved: dict[str, Any], geometry: Geometry) -> "Calibration":
+    def restored(saved: dict[str, Any], geometry: Geometry) -> Calibration:
         return Calibration(
             {int(index): GainTable(**table) for index, table in saved["tables"].items()},
             Peeled(Components(**saved["sources"]), SpectralBasis(**saved["basis"]), geometry),

@@ -104,7 +104,7 @@ class PrimaryBeam:
     dish: float  # metres
 
     @staticmethod
-    def choose(choice: str, telescope: str, pointing: Direction, dish: float) -> "PrimaryBeam":
+    def choose(choice: str, telescope: str, pointing: Direction, dish: float) -> PrimaryBeam:
         """`choice` is one of `MODELS`, or auto for the telescope's own, else the Gaussian."""
         name = _model_of(telescope) if choice.lower() == "auto" else choice.lower()
         if name not in MODELS:

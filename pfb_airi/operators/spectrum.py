@@ -24,7 +24,7 @@ class SpectralBasis:
     scales: Array  # the rms of each polynomial
 
     @staticmethod
-    def orthonormal(frequency: Array, weight: Array, terms: int) -> "SpectralBasis":
+    def orthonormal(frequency: Array, weight: Array, terms: int) -> SpectralBasis:
         """As many of `terms` as the channels can tell apart."""
         share = weight / weight.sum()
         reference = float(share @ frequency)
@@ -38,7 +38,7 @@ class SpectralBasis:
         triangle = triangle[:count, :count] * np.sign(np.diag(triangle)[:count, None])
         return SpectralBasis(reference, spread, np.linalg.inv(triangle), np.ones(count))
 
-    def scaled(self, factors: Array) -> "SpectralBasis":
+    def scaled(self, factors: Array) -> SpectralBasis:
         return replace(self, coefficients=self.coefficients * factors, scales=self.scales * factors)
 
     def per_power(self, term: int) -> float:

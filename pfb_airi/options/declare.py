@@ -6,11 +6,10 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from pfb_airi.errors import InputError
 
-T = TypeVar("T")
 REQUIRED: Any = dataclasses.MISSING
 # Paths have kinds of their own because Stimela checks and mounts them.
 Kind = Literal["str", "int", "float", "bool", "file", "ms", "directory", "output", "prefix"]
@@ -76,7 +75,7 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def build(options: type[T], given: dict[str, Any]) -> T:
+def build[T](options: type[T], given: dict[str, Any]) -> T:
     """Check and parse values as the user gave them; None means unset."""
     declarations = declared(options)
     if unknown := given.keys() - declarations.keys():
@@ -109,7 +108,7 @@ def paths(options: Any, *kinds: Kind) -> list[tuple[str, Path]]:
     return found
 
 
-def narrow(source: Any, options: type[T], **changes: Any) -> T:
+def narrow[T](source: Any, options: type[T], **changes: Any) -> T:
     """The options of one step, out of those of a command that runs several."""
     return options(
         **{name: getattr(source, name) for name in declared(options).keys() - changes.keys()}, **changes

@@ -53,7 +53,7 @@ class Freezing:
         return vars(self) | {"logits": {str(index): part for index, part in enumerate(self.logits)}}
 
     @staticmethod
-    def restored(state: Saved) -> "Freezing":
+    def restored(state: Saved) -> Freezing:
         parts = (part for _, part in sorted(state["logits"].items()))
         logits = [part.contiguous(memory_format=torch.channels_last) for part in parts]
         return replace(Freezing(**state), logits=logits)

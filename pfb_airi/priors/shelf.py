@@ -77,7 +77,7 @@ class Member:
     path: Path
 
     @staticmethod
-    def from_file(path: Path) -> "Member":
+    def from_file(path: Path) -> Member:
         return Member(float(read_metadata(path)["noise_level"]), path)
 
     @property

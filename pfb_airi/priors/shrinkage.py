@@ -28,7 +28,7 @@ class Shrinkage:
     @staticmethod
     def from_logits(
         logits: list[Tensor], noise_level: float | Tensor, continuation: float | Tensor = 1.0
-    ) -> "Shrinkage":
+    ) -> Shrinkage:
         """The shrinkage that a `CompactNetwork` asks for, in the units of `noise_level`."""
         *gains, pixels = (part.sigmoid() for part in logits)
         drop, threshold = F.pixel_shuffle(pixels.contiguous(), 2).split(1, dim=1)

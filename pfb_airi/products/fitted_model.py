@@ -30,7 +30,7 @@ class FittedModel:
     artefacts: int = 0  # so many of the last components fit calibration errors, and are not sources
     signed: bool = False  # whether its pixels may be negative. It then has a flat spectrum.
 
-    def emptied(self) -> "FittedModel":
+    def emptied(self) -> FittedModel:
         nothing = Components.none(len(self.basis))
         return replace(
             self, planes=np.zeros_like(self.planes[:1]), components=nothing, errors=nothing, artefacts=0

@@ -70,7 +70,7 @@ def _continuum_table(prefix: Path, first: Plane) -> points.PointTable | None:
     return table if table.run_id == header.get("RUNID") and images.MFS in table.series else None
 
 
-def open_models(prefix: Path) -> dict[str, "SkyModel"]:
+def open_models(prefix: Path) -> dict[str, SkyModel]:
     """The model of each Stokes parameter that a prefix or a file has."""
     held = Plane.open(prefix).polarisations if prefix.is_file() else images.find_stokes(prefix, "model")
     letters = [letter for letter in STOKES if letter in held] or ["I"]  # which is then refused by name
@@ -91,7 +91,7 @@ class SkyModel:
     table: points.PointTable | None = None  # of a line's continuum, for the sources outside the image
 
     @staticmethod
-    def open(prefix: Path, stokes: str) -> "SkyModel":
+    def open(prefix: Path, stokes: str) -> SkyModel:
         found = _find_models(prefix, stokes)
         model = SkyModel(sorted(found, key=lambda plane: plane.frequency))
         planes = model.planes

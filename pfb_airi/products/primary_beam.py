@@ -50,7 +50,7 @@ def check_pointings(choice: str | None, observation: Observation, with_beams: bo
     _check_count(choice, observation.pointings, "the data", with_beams)
 
 
-def _pixels_on(target: "WCS", grid: "WCS") -> tuple[Array, Array]:
+def _pixels_on(target: WCS, grid: WCS) -> tuple[Array, Array]:
     """The x and y on `target` of every pixel of `grid`; far outside it where there are none."""
     from astropy.wcs.utils import pixel_to_pixel
     from scipy.ndimage import zoom
@@ -79,7 +79,7 @@ def _at_frequency(beam: Plane, frequency: float) -> Array:
     return cube[nearest] + np.float32(share) * (cube[second] - cube[nearest])
 
 
-def _from_file(path: Path, grid: "WCS", frequency: float) -> Array:
+def _from_file(path: Path, grid: WCS, frequency: float) -> Array:
     from scipy.ndimage import map_coordinates
 
     beam = Plane.open(path)
@@ -89,7 +89,7 @@ def _from_file(path: Path, grid: "WCS", frequency: float) -> Array:
     return power
 
 
-def _from_model(beam: PrimaryBeam, grid: "WCS", frequency: float) -> Array:
+def _from_model(beam: PrimaryBeam, grid: WCS, frequency: float) -> Array:
     from pfb_airi.io.fits_axes import geometry_wcs
 
     # In the ARC projection, the distance from the centre is the true angle.

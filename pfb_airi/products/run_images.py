@@ -27,7 +27,7 @@ class Measured:
     saved: SavedModel | None = None  # a model's components and spectra
 
     @staticmethod
-    def of(plane: Plane, band: int, known: SavedModel | None = None) -> "Measured":
+    def of(plane: Plane, band: int, known: SavedModel | None = None) -> Measured:
         if plane.per_beam:
             return Measured(band, plane, plane, plane.beam)
         saved = open_saved([plane], known)

@@ -31,7 +31,7 @@ class SeenSky:
     view: View | None  # the beam on a cut-out round the pointing
 
     @staticmethod
-    def of(grid: Plane, beam: PrimaryBeam | None, frequency: Array, threads: int) -> "SeenSky":
+    def of(grid: Plane, beam: PrimaryBeam | None, frequency: Array, threads: int) -> SeenSky:
         gridder, low, high = Gridder(grid.geometry, ACCURACY, threads, grid.offset), *frequency[[0, -1]]
         if beam is None:
             return SeenSky(gridder, None, None)

@@ -70,7 +70,7 @@ class SeriesModel:
     components: Components  # with a column of fluxes for each power
 
     @staticmethod
-    def of(model: FittedModel, series: Series) -> "SeriesModel":
+    def of(model: FittedModel, series: Series) -> SeriesModel:
         matrix = series_matrix(model.basis, series.reference)[: series.terms]
         components = model.components if len(model.components) else Components.none(len(model.basis))
         planes = combine(matrix[: len(model.planes)], model.planes)

@@ -72,7 +72,7 @@ class _Shown:
     drawn: Array  # [power of the series, y, x]: the components that are on the image
 
     @staticmethod
-    def of(fitted: FittedModel, store: GridStore) -> "_Shown":
+    def of(fitted: FittedModel, store: GridStore) -> _Shown:
         facts = [store.bands[band] for band in fitted.bands]
         alone = len(facts) == sum(bool(band.samples) for band in store.bands)
         band = MFS if alone else fitted.bands[0]

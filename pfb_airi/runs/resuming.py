@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,8 +11,6 @@ from torch import Tensor
 
 from pfb_airi.interfaces import Saved
 from pfb_airi.io import checkpoints
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -52,7 +50,7 @@ class Checkpoint:
         return unpack(values)
 
 
-def remembered(checkpoint: Checkpoint, kind: Callable[..., T], compute: Callable[[], T]) -> T:
+def remembered[T](checkpoint: Checkpoint, kind: Callable[..., T], compute: Callable[[], T]) -> T:
     """The result of `compute`, a dataclass of this `kind`, unless an interrupted run has saved it."""
     if saved := checkpoint.load(torch.device("cpu")):
         return kind(**saved)

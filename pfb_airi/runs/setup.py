@@ -178,9 +178,7 @@ class Run:
     baselines: Baselines
 
     @staticmethod
-    def of(
-        job: Job, bands: Sequence[int], cluster: Cluster, hardware: Hardware, saved: Saved | None
-    ) -> "Run":
+    def of(job: Job, bands: Sequence[int], cluster: Cluster, hardware: Hardware, saved: Saved | None) -> Run:
         store, dirty = job.store, joint_image(job.store, bands, "dirty")
         signed = _is_signed(job, dirty, joint_band([store.bands[band] for band in bands]).image_noise)
         terms = 1 if signed else job.spectral_terms
@@ -198,7 +196,7 @@ class Run:
         return Run(solver, hardware, compact.baselines)
 
     @staticmethod
-    def on_image(job: Job, data: VisibilityTerm, signed: bool) -> "Run":
+    def on_image(job: Job, data: VisibilityTerm, signed: bool) -> Run:
         """For a data term with a dirty image of its own, whose weights and gains stay as they are."""
         assert data.dirty is not None
         hardware, sky = (

@@ -31,7 +31,7 @@ class ImageFit:
     iterations: int = 0
     converged: bool = True
 
-    def then(self, later: "ImageFit") -> "ImageFit":
+    def then(self, later: ImageFit) -> ImageFit:
         """With the fit to what this one left."""
         iterations, converged = self.iterations + later.iterations, self.converged and later.converged
         return ImageFit(self.model + later.model, later.residual, iterations, converged)
@@ -48,7 +48,7 @@ class BandFitter:
     @staticmethod
     def of(
         job: Job, band: int, cluster: Cluster, weights: Reweighting, noise_factor: float = 1
-    ) -> "BandFitter":
+    ) -> BandFitter:
         """`noise_factor` is the images' noise over the band's own."""
         operator = Measurement.of(job.store, [band], cluster, weights).for_display()
         data = data_term(job, operator, choose_hardware(job).devices[0], terms=1)
@@ -58,7 +58,7 @@ class BandFitter:
             job, replace(data, band=replace(data.band, **noise)), Baselines.of(*densities).width
         )
 
-    def has_weights_of(self, other: "BandFitter") -> bool:
+    def has_weights_of(self, other: BandFitter) -> bool:
         """Whether their bands' figures agree so closely that they must have the same samples and weights."""
         names = "samples", "weight_sum", "image_noise", "w_rms"
         own, others = ([getattr(item.data.band, name) for name in names] for item in (self, other))

@@ -69,7 +69,7 @@ class Solution:
         figures: dict[str, Any],
         calibration: Calibration | None,
         weights: Reweighting,
-    ) -> "Solution":
+    ) -> Solution:
         """`figures` are those of the solver, which `solver_figures` gives."""
         band = store.bands[index]
         components = model.components_at(band.frequency)
@@ -98,7 +98,7 @@ class Solution:
             return self.summary
         return self.summary | {"converged": False, "status": "iteration cap"}
 
-    def with_line(self, fit: ImageFit, alone: bool) -> "Solution":
+    def with_line(self, fit: ImageFit, alone: bool) -> Solution:
         """`alone` says that the outputs leave the continuum out."""
         summary, line = self._summary_with([fit]), _image_figures(fit)
         flux = line["flux"] + (0 if alone else summary["flux"])
@@ -106,7 +106,7 @@ class Solution:
         own = {"flux": flux, "residual_rms": line["residual_rms"], "line": line}
         return replace(self, residual=fit.residual, summary=summary | own | vars(verdict), line=fit.model)
 
-    def with_polarisation(self, fits: dict[str, ImageFit]) -> "Solution":
+    def with_polarisation(self, fits: dict[str, ImageFit]) -> Solution:
         figures = {"stokes": {stokes: _image_figures(fit) for stokes, fit in fits.items()}}
         return replace(self, summary=self._summary_with(fits.values()) | figures, polarised=fits)
 
@@ -117,7 +117,7 @@ class Solution:
         return vars(self) | {"model": model, "calibration": calibration, "weights": self.weights.saved()}
 
     @staticmethod
-    def restored(saved: Saved, geometry: Geometry) -> "Solution":
+    def restored(saved: Saved, geometry: Geometry) -> Solution:
         model = saved["model"]
         model |= {name: Components(**model[name]) for name in ("components", "errors")}
         model |= {

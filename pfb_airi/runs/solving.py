@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from pfb_airi.algorithms import Algorithm
 from pfb_airi.cluster import Cluster, connect
@@ -32,7 +32,6 @@ from pfb_airi.version import VERSION
 log = logging.getLogger(__name__)
 SUMMARY_VERSION = 1
 PLANE_BYTES = 70  # for each pixel of each further spectral term
-T = TypeVar("T")
 
 
 def check_memory(
@@ -71,7 +70,9 @@ def connected(job: Job) -> Iterator[Cluster]:
         yield cluster
 
 
-def over_bands(job: Job, cluster: Cluster, task: Callable[[Job, Cluster | None, int, int], T]) -> Iterator[T]:
+def over_bands[T](
+    job: Job, cluster: Cluster, task: Callable[[Job, Cluster | None, int, int], T]
+) -> Iterator[T]:
     """`task(job, gridding cluster, band, threads)` for each band with data, in order."""
     outer, inner = cluster.divide(len(job.bands_with_data))
     return outer.map(partial(task, job, inner), job.bands_with_data)
@@ -86,7 +87,7 @@ def _intensities(job: Job, cluster: Cluster) -> Iterator[Solution]:
         yield from over_bands(job, cluster, solve_band)
 
 
-def solutions(job: Job) -> Generator[Solution, None, None]:
+def solutions(job: Job) -> Generator[Solution]:
     """The solution of each band that has data, in order."""
     with connected(job) as cluster:
         solved = _intensities(job, cluster)

@@ -18,7 +18,7 @@ class Line:
     shift: Array  # Hz: the Doppler shift of each pixel
 
     def profile(self, frequency: Array | float) -> Array:
-        return np.exp(-(((frequency - self.centre) / self.width) ** 2) / 2)
+        return np.asarray(np.exp(-(((frequency - self.centre) / self.width) ** 2) / 2))
 
     def image(self, frequency: float) -> Array:
         return self.brightness * self.profile(frequency - self.shift)

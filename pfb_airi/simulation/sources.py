@@ -43,7 +43,7 @@ class Sources:
     def __len__(self) -> int:
         return len(self.x)
 
-    def __getitem__(self, chosen: Array) -> "Sources":
+    def __getitem__(self, chosen: Array) -> Sources:
         return Sources(*(getattr(self, field.name)[chosen] for field in fields(self)))
 
     def inside(self, geometry: Geometry) -> Array:

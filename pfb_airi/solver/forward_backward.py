@@ -77,7 +77,7 @@ class Solver:
     @staticmethod
     def starting(
         data: DataTerm, method: Method, sky: Sky[Tensor], noise: NoiseModel, stopping: Stopping
-    ) -> "Solver":
+    ) -> Solver:
         sky = replace(sky, planes=method.constrained(sky.planes))
         residual = data.residual(sky)
         solver = Solver(data, method, State(sky, sky.planes, sky, residual, noise, stopping, rms(residual)))

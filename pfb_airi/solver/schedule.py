@@ -32,7 +32,7 @@ class Schedule:
     continuation_decay: float = 1.0  # the factor on the noise level from one round to the next
     prior_bias: float = 0.0  # the rms that the prior's own pull leaves in a residual, over the noise level
 
-    def for_norm(self, operator_norm: float) -> "Schedule":
+    def for_norm(self, operator_norm: float) -> Schedule:
         """Longer rounds, more momentum and a tighter tolerance for an ill-conditioned problem."""
         if not self.momentum:
             return self

@@ -40,7 +40,7 @@ class State:
         return vars(self) | parts
 
     @staticmethod
-    def restored(saved: Saved) -> "State":
+    def restored(saved: Saved) -> State:
         kinds = {"noise": NoiseModel, "stopping": Stopping, "trust": Trust}
         parts = {name: kind(**saved[name]) for name, kind in kinds.items()}
         for name in ("sky", "checked_sky"):

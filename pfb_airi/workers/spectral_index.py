@@ -67,7 +67,7 @@ class _Fitting:
     power: Array  # [band, pixel], of the primary beam
 
     @staticmethod
-    def of(maps: list[BandMap], options: SpectralIndexOptions) -> "_Fitting":
+    def of(maps: list[BandMap], options: SpectralIndexOptions) -> _Fitting:
         pixels = _bright_pixels(maps, options.threshold)
         power = np.ones((len(maps), len(pixels)), np.float32)
         for row, item in enumerate(maps):
