@@ -173,7 +173,6 @@ class CompactSources:
         flux = np.pad(flux, [(0, 0), (0, sky.components.flux.shape[1] - len(sky.planes))])
         found = Components(peaks.centres + peaks.shift, covariance, flux)[chosen]
         planes = added(sky.planes, peaks.indices[chosen], -peaks.excess[:, chosen])
-        planes[0].clamp_(min=0)  # of rounding errors
         return Sky(planes, self._joined(sky.components, found, same[chosen]))
 
     def _joined(self, components: Components, found: Components, same: Array) -> Components:

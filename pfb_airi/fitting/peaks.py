@@ -48,7 +48,7 @@ class Peaks:
     def at(planes: Tensor, centres: Array, reach: int) -> Peaks:
         values, indices, valid = windows(planes, centres, reach + 1)
         y, x = np.mgrid[-reach - 1 : reach + 2, -reach - 1 : reach + 2]
-        background = np.median(values[0][:, np.maximum(np.abs(x), np.abs(y)) > reach], axis=1)
+        background = np.median(values[0][:, np.maximum(np.abs(x), np.abs(y)) > reach], axis=1).clip(0)
         own = _basins(values[0] * valid) & valid & (np.hypot(x, y) < reach + 0.9)
         excess = (values[0] - background[:, None, None]).clip(0) * own
         shares, offsets = excess / (excess.sum(axis=(1, 2), keepdims=True) + 1e-30), np.stack([x, y])

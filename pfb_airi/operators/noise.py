@@ -19,6 +19,7 @@ HIGHEST_SIGNAL_TO_NOISE = 1e5  # of one sample: a smaller scatter is taken to be
 # Windows whose variances differ by less than this share get one scale, so that errors in measuring it do not
 # scatter their weights.
 SAME_WITHIN = 0.15
+SMOOTHED_CHANNELS = 7.0  # Hanning smoothing lowers the variance of differences in frequency by up to this
 IN_TIME, IN_FREQUENCY = "differences in time", "differences in frequency"
 
 
@@ -77,7 +78,10 @@ def best_scale(medians: dict[str, tuple[float, int]]) -> NoiseScale | None:
     best = min(
         candidates, key=lambda scale: math.log(scale.variance) + 3 * scale.error + 0.05 * scale.is_bound
     )
-    return NoiseScale(max(best.variance, floor), best.error, best.method, best.is_bound and not hands)
+    # A strongly polarised sky is left in the hands' differences too.
+    lowest = min(scale.variance for scale in found.values())
+    is_bound = (best.is_bound and not hands) or best.variance > SMOOTHED_CHANNELS * max(lowest, floor)
+    return NoiseScale(max(best.variance, floor), best.error, best.method, is_bound)
 
 
 class NoiseMeter:

@@ -17,6 +17,7 @@ DETECTED = 6.5  # times the rms of the band's residual
 # Errors in the bandpass leave up to these shares of a source's brightness in a band: on the source,
 # and in its sidelobes within `NEARBY` beams.
 ON_SOURCE, NEAR_SOURCE, NEARBY = 0.05, 0.01, 8
+WINGS = 3  # bands
 MEDIAN_OF = 15  # bands, evenly spaced, whose median stands for the residual without a line
 SPECTRA = 1024  # with lines, and as many without, from which the smoothing is chosen
 
@@ -92,9 +93,12 @@ class LineFinder:
         for band in bands:
             np.maximum(strongest, own := self._significance(band, none), out=strongest)
             found += [band] * bool(own.max() > DETECTED)
-        if not found or not (smoothing := self._smoothing(strongest)).width:
-            return Lines(found, none)
-        knots = self.residuals.knots(smoothing)
+        if not found:
+            return Lines([], none)
+        smoothing = self._smoothing(strongest)
+        knots = self.residuals.knots(smoothing) if smoothing.width else []
         found += [band for band in knots if self._significance(band, smoothing).max() > DETECTED]
+        # A line that spans several bands has wings, which must be kept out of the continuum too.
         distance = np.abs(np.subtract.outer(bands, found)).min(axis=1)
-        return Lines(np.array(bands)[distance <= 2 * smoothing.width].tolist(), smoothing)
+        wings = max(2 * smoothing.width, min(len(found) // 3, WINGS))
+        return Lines(np.array(bands)[distance <= min(wings, distance.max() / 2)].tolist(), smoothing)

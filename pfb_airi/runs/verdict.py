@@ -60,7 +60,7 @@ def _cause(fit: Fit, data: VisibilityTerm, baselines: Baselines) -> tuple[str, s
 def judge(fit: Fit, baselines: Baselines, converged: bool, mask: Array | None) -> Verdict:
     assert isinstance(data := fit.data, VisibilityTerm)
     residual, model = fit.residual[0], fit.sky.planes[0]
-    fluxes = fit.sky.components.flux[:, 0]
+    fluxes = np.abs(fit.sky.components.flux[:, 0])
     # Simulations may have no noise at all.
     brightest = max(float(model.abs().max()), fluxes.max(initial=0)) / data.band.operator_norm
     weights = data.measurement.weights  # data that have lost their weight no longer lower the noise

@@ -17,12 +17,13 @@ from torch import Tensor
 from pfb_airi.interfaces import DataTerm, Hessian
 from pfb_airi.operators.noise import robust_rms
 from pfb_airi.sky import Components, Sky
+from pfb_airi.solver.noise_model import revised_excess
 from pfb_airi.solver.trust import is_noticeable
 
-SCATTER = (0.003, 0.03, 0.1, 0.1, 0.1)  # of the fraction at the knots of each spacing, from 1 pixel up
+SCATTER = (0.003, 0.02, 0.05, 0.1, 0.2)  # of the fraction at the knots of each spacing, from 1 pixel up
 TYPICAL_RESPONSE = 0.03  # of H / L to one knot's emission; it sets only the speed of convergence
 MOST_CYCLES, MOST_STEPS = 12, 100  # major cycles, and conjugate gradients in each
-PATIENCE = 5  # the steps end once so many together have not changed the residual noticeably
+PATIENCE = 10  # the steps end once so many together have not changed the residual noticeably
 
 
 def _doubled(values: Tensor) -> Tensor:
@@ -123,10 +124,8 @@ def fit_fraction(
         # The exact curvature along the step gives its best length, so a poor approximation cannot diverge.
         length = float(gradient @ step) / float((change * fall).sum() + variance * (step @ step))
         knots, image, residual = knots + length * step, image + length * change, residual - length * fall
-        before, excess = excess, max(robust_rms(residual[0].cpu().numpy()) / data.noise, 1)
-        if (
-            not is_noticeable(length * fall - expected, excess * data.noise)
-            and abs(excess / before - 1) < 0.2
-        ):
+        measured, peak = robust_rms(residual[0].cpu().numpy()) / data.noise, float(image.abs().max())
+        before, excess = excess, revised_excess(excess, measured, 0, peak, data.noise_is_bound)
+        if not is_noticeable(length * fall - expected, excess * data.noise) and excess == before:
             return FractionFit(image, residual, iterations, True)
     return FractionFit(image, residual, iterations, False)
