@@ -1,20 +1,14 @@
 # CPU:   docker build -t pfb-airi .
 # CUDA:  docker build -t pfb-airi:cuda --build-arg TORCH_INDEX=https://download.pytorch.org/whl/cu130 .
-# Torch's CUDA build brings its own CUDA libraries, so both images start from plain Debian.
-ARG BASE=debian:bookworm-slim
+# Torch's CUDA build brings its own CUDA libraries, so both images start from plain Python.
+ARG BASE=python:3.14-slim
 FROM ${BASE}
 
 # Where torch comes from. Set it to nothing to use pip's usual index.
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 
-RUN apt-get update \
-    && apt-get install -y --no-install-recommends ca-certificates python3 python3-venv \
-    && rm -rf /var/lib/apt/lists/*
-
 COPY constraints.txt /tmp/source/
-# Debian's pip is too old to accept the packages on PyTorch's index, so it is upgraded first.
 RUN python3 -m venv /opt/pfb-airi \
-    && /opt/pfb-airi/bin/pip install --no-cache-dir --upgrade pip \
     && /opt/pfb-airi/bin/pip install --no-cache-dir -c /tmp/source/constraints.txt \
         ${TORCH_INDEX:+--index-url ${TORCH_INDEX}} torch
 

@@ -1,16 +1,17 @@
-PYTHON ?= python3
+PYTHON ?= python3.14
 VENV ?= .venv
 BIN := $(VENV)/bin
 OLDEST ?= build/oldest
-# pyproject.toml says why Stimela needs this flag.
-WITH_STIMELA := --ignore-requires-python -e ".[test,stimela]"
+# Stimela does not run on Python 3.14 yet, so it has an environment of its own.
+STIMELA_PYTHON ?= PYENV_VERSION=3.13 python3.13
+STIMELA_VENV ?= build/stimela
 
-.PHONY: demo test test-oldest install generate shelf
+.PHONY: demo test test-oldest install stimela generate shelf
 
 demo: install
 	$(BIN)/python examples/demo.py demo
 
-test: install
+test: stimela
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -21,17 +22,28 @@ install: $(VENV)/installed
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet -c constraints.txt $(WITH_STIMELA)
+	$(BIN)/pip install --quiet -c constraints.txt -e ".[test]"
+	touch $@
+
+stimela: install $(STIMELA_VENV)/installed
+	ln -sf $(abspath $(STIMELA_VENV))/bin/stimela $(BIN)/
+
+# It imports pfb_airi only to find the cabs and the recipes, which needs none of our dependencies.
+$(STIMELA_VENV)/installed:
+	$(STIMELA_PYTHON) -m venv $(STIMELA_VENV)
+	$(STIMELA_VENV)/bin/pip install --quiet "stimela>=2.1.4" "cult-cargo>=0.2.1"
+	$(STIMELA_VENV)/bin/pip install --quiet --no-deps --ignore-requires-python -e .
 	touch $@
 
 # The tests again, with every dependency at exactly its lower bound in pyproject.toml.
-test-oldest: $(OLDEST)/installed
+test-oldest: $(OLDEST)/installed $(STIMELA_VENV)/installed
+	ln -sf $(abspath $(STIMELA_VENV))/bin/stimela $(OLDEST)/bin/
 	$(OLDEST)/bin/pytest $(TESTS)
 
 $(OLDEST)/installed: pyproject.toml tests/lower_bounds.py
 	$(PYTHON) -m venv $(OLDEST)
 	$(OLDEST)/bin/python tests/lower_bounds.py > $(OLDEST)/lower-bounds.txt
-	$(OLDEST)/bin/pip install --no-compile -c $(OLDEST)/lower-bounds.txt $(WITH_STIMELA)
+	$(OLDEST)/bin/pip install --no-compile -c $(OLDEST)/lower-bounds.txt -e ".[test]"
 	touch $@
 
 # The cabs and docs/options.md, from the declarations in pfb_airi/options.

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from conftest import CELL, C
 
+from pfb_airi.data.reweighting import Reweighting
 from pfb_airi.io import images
 from pfb_airi.io.claims import Claim, claiming
 from pfb_airi.io.stores import GridStore
@@ -99,6 +100,10 @@ def write_run(grid, prefix, sky=None, joint=True, terms=3, noise=1e-4, highest=0
     models = [sky.fitted(store, group, terms, noise, highest) for group in ([bands] if joint else zip(bands))]
     summary = {"converged": True, "iterations": 1, "noise_level": noise} | vars(Verdict("good", 1.0))
     residual = np.zeros(store.geometry.shape, "f4")
-    solved = (Solution(model, residual, summary) for model in models for _ in model.bands)
+    solved = (
+        Solution(model, residual, summary | {"band": band}, None, Reweighting({}))
+        for model in models
+        for band in model.bands
+    )
     with claiming(Claim(prefix)), images.replacing(prefix, results.KINDS) as stage:
         return results.write_results(stage, Named(store, prefix, run_id), solved)

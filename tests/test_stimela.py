@@ -11,6 +11,9 @@ import pytest
 import yaml
 from astropy.table import Table
 from conftest import ROOT, command, cosines, needs_wsclean, observe, read, write_ms
+from test_lines import ABSORPTION, EMISSION, with_lines
+from test_mosaics import mosaic
+from test_polarisation import polarised
 
 import pfb_airi
 from pfb_airi.generate import generated_files
@@ -134,6 +137,31 @@ def test_compare_recipe(tmp_path):
         read(tmp_path / f"out/a-{name}", "image").max() for name in ("airi", "usara", "wsclean")
     ] == pytest.approx([1, 1, 1], abs=0.04)
     assert "a-wsclean" in (tmp_path / "out/a-report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("recipe", "made", "kind"),
+    [
+        ("polarisation", "P-image", "Electric vectors"),
+        ("cube", "moment1", "Spectrum"),
+        ("mosaic", "image-pb", "Sensitivity"),
+    ],
+)
+def test_polarisation_cube_and_mosaic_recipes(imager, recipe, made, kind):
+    data = {"polarisation": polarised(times=8), "cube": with_lines((), EMISSION[11:18] * 0, ABSORPTION[2:9])}
+    ms, folder = imager.ms(data[recipe]) if recipe in data else mosaic(imager, times=9), imager.folder
+    (folder / "a.reg").write_text("circle(40,22,9)\n")
+    words = [f"ms={ms}", "prefix=out/a", "size=64", "scale=8asec", "threads=1", "regions=a.reg"]
+    stimela(
+        folder,
+        "run",
+        *NATIVE,
+        f"pfb_airi.recipes::{recipe}.yml",
+        *words,
+        *["rest-frequency=1GHz"] * (recipe == "cube"),
+    )
+    assert np.isfinite(read(folder / "out/a", made)).any() and len(Table.read(folder / "out/a-flux.ecsv"))
+    assert kind in (folder / "out/a-report.html").read_text()
 
 
 def test_askap_recipe(tmp_path):
