@@ -1,6 +1,6 @@
 """Fitting components in a sky of both signs, with a fitter that knows only emission.
 
-The fitter is run on the sky and on its negative. Each time it sees only the components that are positive there.
+It is run on the sky and on its negative. Each time it sees only the components that are positive there.
 """
 
 from dataclasses import dataclass, replace

@@ -11,14 +11,6 @@ from pfb_airi.options.parsers import between, non_negative, positive
 from pfb_airi.options.reading import Reading
 
 
-def _stokes(text: str) -> str:
-    """The parameters in their usual order, from IQUV, q,u or [I, V]."""
-    letters = set(text.upper()) - set(",[]()'\" ")
-    if not letters or not letters <= set("IQUV"):
-        raise ValueError("expected some of the letters I, Q, U and V")
-    return "".join(letter for letter in "IQUV" if letter in letters)
-
-
 @dataclass(frozen=True)
 class GridInput(Prefix):
     grid: Path = option("file", "Store that `grid` wrote.", REQUIRED)
@@ -68,7 +60,11 @@ class Gridding(BeamChoice):
         "str", "Longest projected baseline, such as 4km or 20klambda.", parse=parsers.baseline
     )
     stokes: str = option(
-        "str", "Stokes parameters to image, such as I, IQUV, QU or V.", "I", parse=_stokes, cab_name="pol"
+        "str",
+        "Stokes parameters to image, such as I, IQUV, QU or V.",
+        "I",
+        parse=parsers.stokes,
+        cab_name="pol",
     )
     cube: bool = option(
         "bool", "Write the bands' images of each kind as one cube, such as PREFIX-cube-image.fits.", False

@@ -164,3 +164,11 @@ def weighting(text: Any) -> tuple[str, float | None]:
 
 
 robustness = between(-10, 10)
+
+
+def stokes(text: str) -> str:
+    """The parameters in their usual order, from IQUV, q,u or [I, V]."""
+    letters = set(text.upper()) - set(",[]()'\" ")
+    if not letters or not letters <= set("IQUV"):
+        raise ValueError("expected some of the letters I, Q, U and V")
+    return "".join(letter for letter in "IQUV" if letter in letters)

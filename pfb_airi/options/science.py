@@ -7,7 +7,7 @@ from pfb_airi.core import Beam
 from pfb_airi.options import parsers
 from pfb_airi.options.common import NUMBERS, Overwrite, Prefix, Threads
 from pfb_airi.options.declare import REQUIRED, option
-from pfb_airi.options.imaging import AiriOptions, PrimaryBeam, _stokes
+from pfb_airi.options.imaging import AiriOptions, PrimaryBeam
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class FluxOptions(Overwrite, Measuring):
     stokes: str | None = option(
         "str",
         "Stokes parameters to measure, such as I or QU. Default: all that the prefix has; of a file, I.",
-        parse=_stokes,
+        parse=parsers.stokes,
     )
     output: Path | None = option("output", "Table to write, .ecsv or .csv. Default: PREFIX-flux.ecsv.")
     scale_error: float = option(

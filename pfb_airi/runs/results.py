@@ -25,6 +25,7 @@ from pfb_airi.products.fitted_model import FittedModel
 from pfb_airi.products.listed_sky import ListedSky
 from pfb_airi.products.psf_beams import psf_beams
 from pfb_airi.products.series_model import SeriesModel, combine, frequency_range, never_negative, terms_in_use
+from pfb_airi.products.solved_images import CONTINUUM_CARD
 from pfb_airi.runs.grades import Verdict
 from pfb_airi.runs.job import Job
 from pfb_airi.runs.solution import Solution
@@ -202,7 +203,10 @@ class _Results:
         for (kind, stokes), image in found.items():
             cards = common | {"BUNIT": BEAM_UNIT if kind == "residual" else MODEL_UNIT}
             if has_line and kind in ("model", "residual") and stokes == "I":
-                cards["CONTSUB"] = self.job.options.subtract_continuum, "whether the continuum is left out"
+                cards[CONTINUUM_CARD] = (
+                    self.job.options.subtract_continuum,
+                    "whether the continuum is left out",
+                )
             if kind == "model":
                 cards[saved_model.BAND_CARD] = band, "number of the band; -1: all together"
                 parts = self._parts(band, stokes, has_line)

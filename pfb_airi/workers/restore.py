@@ -27,10 +27,10 @@ from pfb_airi.products.primary_beam import beam_power, blank_below, check_choice
 from pfb_airi.products.psf_beams import common_beam, psf_beams
 from pfb_airi.products.saved_model import SavedModel, open_saved
 from pfb_airi.products.solved_images import CONTINUUM_CARD, Solved, SolvedImages
+from pfb_airi.progress import MOST_LOGGED
 from pfb_airi.resources import available_threads
 
 log = logging.getLogger(__name__)
-MOST_LOGGED = 16  # bands whose beams are listed one by one
 MOMENT_CARDS = (
     {"BUNIT": "Jy/beam km/s", "BTYPE": "Integrated intensity"},
     {"BUNIT": "km/s", "BTYPE": "Mean radio velocity"},
