@@ -94,93 +94,39 @@ cabs:
         mfs:
           info: The dirty image of all bands together.
           dtype: File
-          implicit: =CASES(EXISTS('{current.prefix}-MFS-dirty.fits'), '{current.prefix}-MFS-dirty.fits', EXISTS('{current.prefix}-dirty.fits'),
-            '{current.prefix}-dirty.fits', EXISTS('{current.prefix}-cube-dirty.fits'), '{current.prefix}-cube-dirty.fits',
-            EXISTS('{current.prefix}-MFS-I-dirty.fits'), '{current.prefix}-MFS-I-dirty.fits', EXISTS('{current.prefix}-I-dirty.fits'),
-            '{current.prefix}-I-dirty.fits', EXISTS('{current.prefix}-cube-I-dirty.fits'), '{current.prefix}-cube-I-dirty.fits',
-            EXISTS('{current.prefix}-MFS-Q-dirty.fits'), '{current.prefix}-MFS-Q-dirty.fits', EXISTS('{current.prefix}-Q-dirty.fits'),
-            '{current.prefix}-Q-dirty.fits', EXISTS('{current.prefix}-cube-Q-dirty.fits'), '{current.prefix}-cube-Q-dirty.fits',
-            EXISTS('{current.prefix}-MFS-U-dirty.fits'), '{current.prefix}-MFS-U-dirty.fits', EXISTS('{current.prefix}-U-dirty.fits'),
-            '{current.prefix}-U-dirty.fits', EXISTS('{current.prefix}-cube-U-dirty.fits'), '{current.prefix}-cube-U-dirty.fits',
-            '{current.prefix}-MFS-dirty.fits')
-          must_exist: true
+          implicit: =CASES(EXISTS('{current.prefix}-MFS-dirty.fits'), '{current.prefix}-MFS-dirty.fits', EXISTS('{current.prefix}-MFS-I-dirty.fits'),
+            '{current.prefix}-MFS-I-dirty.fits', EXISTS('{current.prefix}-I-dirty.fits'), '{current.prefix}-I-dirty.fits',
+            '{current.prefix}-dirty.fits')
+          must_exist: false
         per-band:
-          info: The dirty image of each band, or their cube.
+          info: The dirty image of each band.
           dtype: List[File]
-          implicit: =CASES(EXISTS('{current.prefix}-dirty.fits'), GLOB('{current.prefix}-dirty.fits'), EXISTS('{current.prefix}-[0-9][0-9][0-9][0-9]-dirty.fits'),
-            GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-dirty.fits'), EXISTS('{current.prefix}-cube-dirty.fits'),
-            GLOB('{current.prefix}-cube-dirty.fits'), EXISTS('{current.prefix}-I-dirty.fits'), GLOB('{current.prefix}-I-dirty.fits'),
-            EXISTS('{current.prefix}-[0-9][0-9][0-9][0-9]-I-dirty.fits'), GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-I-dirty.fits'),
-            EXISTS('{current.prefix}-cube-I-dirty.fits'), GLOB('{current.prefix}-cube-I-dirty.fits'), EXISTS('{current.prefix}-Q-dirty.fits'),
-            GLOB('{current.prefix}-Q-dirty.fits'), EXISTS('{current.prefix}-[0-9][0-9][0-9][0-9]-Q-dirty.fits'),
-            GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-Q-dirty.fits'), EXISTS('{current.prefix}-cube-Q-dirty.fits'),
-            GLOB('{current.prefix}-cube-Q-dirty.fits'), EXISTS('{current.prefix}-U-dirty.fits'), GLOB('{current.prefix}-U-dirty.fits'),
-            EXISTS('{current.prefix}-[0-9][0-9][0-9][0-9]-U-dirty.fits'), GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-U-dirty.fits'),
-            EXISTS('{current.prefix}-cube-U-dirty.fits'), GLOB('{current.prefix}-cube-U-dirty.fits'), GLOB('{current.prefix}-dirty.fits'))
-          must_exist: true
+          implicit: =CASES(EXISTS('{current.prefix}-dirty.fits'), GLOB('{current.prefix}-dirty.fits'), GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-dirty.fits'))
+          must_exist: false
         cube:
           info: The dirty cube, of a run with --cube.
           dtype: File
-          implicit: =CASES(EXISTS('{current.prefix}-cube-dirty.fits'), '{current.prefix}-cube-dirty.fits', EXISTS('{current.prefix}-cube-I-dirty.fits'),
-            '{current.prefix}-cube-I-dirty.fits', EXISTS('{current.prefix}-cube-Q-dirty.fits'), '{current.prefix}-cube-Q-dirty.fits',
-            EXISTS('{current.prefix}-cube-U-dirty.fits'), '{current.prefix}-cube-U-dirty.fits', '{current.prefix}-cube-dirty.fits')
-          must_exist: false
-        q:
-          info: The dirty image of Stokes Q in all bands, of a run with several parameters.
-          dtype: File
-          implicit: =CASES(EXISTS('{current.prefix}-MFS-Q-dirty.fits'), '{current.prefix}-MFS-Q-dirty.fits', EXISTS('{current.prefix}-Q-dirty.fits'),
-            '{current.prefix}-Q-dirty.fits', '{current.prefix}-MFS-Q-dirty.fits')
-          must_exist: false
-        u:
-          info: The dirty image of Stokes U in all bands, of a run with several parameters.
-          dtype: File
-          implicit: =CASES(EXISTS('{current.prefix}-MFS-U-dirty.fits'), '{current.prefix}-MFS-U-dirty.fits', EXISTS('{current.prefix}-U-dirty.fits'),
-            '{current.prefix}-U-dirty.fits', '{current.prefix}-MFS-U-dirty.fits')
-          must_exist: false
-        v:
-          info: The dirty image of Stokes V in all bands, of a run with several parameters.
-          dtype: File
-          implicit: =CASES(EXISTS('{current.prefix}-MFS-V-dirty.fits'), '{current.prefix}-MFS-V-dirty.fits', EXISTS('{current.prefix}-V-dirty.fits'),
-            '{current.prefix}-V-dirty.fits', '{current.prefix}-MFS-V-dirty.fits')
+          implicit: '{current.prefix}-cube-dirty.fits'
           must_exist: false
       psf:
         mfs:
           info: The psf image of all bands together.
           dtype: File
-          implicit: =CASES(EXISTS('{current.prefix}-MFS-psf.fits'), '{current.prefix}-MFS-psf.fits', EXISTS('{current.prefix}-psf.fits'),
-            '{current.prefix}-psf.fits', EXISTS('{current.prefix}-cube-psf.fits'), '{current.prefix}-cube-psf.fits',
-            '{current.prefix}-MFS-psf.fits')
-          must_exist: true
+          implicit: =CASES(EXISTS('{current.prefix}-MFS-psf.fits'), '{current.prefix}-MFS-psf.fits', '{current.prefix}-psf.fits')
+          must_exist: false
         per-band:
-          info: The psf image of each band, or their cube.
+          info: The psf image of each band.
           dtype: List[File]
-          implicit: =CASES(EXISTS('{current.prefix}-psf.fits'), GLOB('{current.prefix}-psf.fits'), EXISTS('{current.prefix}-[0-9][0-9][0-9][0-9]-psf.fits'),
-            GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-psf.fits'), EXISTS('{current.prefix}-cube-psf.fits'), GLOB('{current.prefix}-cube-psf.fits'),
-            GLOB('{current.prefix}-psf.fits'))
-          must_exist: true
+          implicit: =CASES(EXISTS('{current.prefix}-psf.fits'), GLOB('{current.prefix}-psf.fits'), GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-psf.fits'))
+          must_exist: false
         cube:
           info: The psf cube, of a run with --cube.
           dtype: File
-          implicit: =CASES(EXISTS('{current.prefix}-cube-psf.fits'), '{current.prefix}-cube-psf.fits', '{current.prefix}-cube-psf.fits')
+          implicit: '{current.prefix}-cube-psf.fits'
           must_exist: false
       sensitivity:
-        mfs:
-          info: The sensitivity image of all bands together.
-          dtype: File
-          implicit: =CASES(EXISTS('{current.prefix}-MFS-sensitivity.fits'), '{current.prefix}-MFS-sensitivity.fits',
-            EXISTS('{current.prefix}-sensitivity.fits'), '{current.prefix}-sensitivity.fits', EXISTS('{current.prefix}-cube-sensitivity.fits'),
-            '{current.prefix}-cube-sensitivity.fits', '{current.prefix}-MFS-sensitivity.fits')
-          must_exist: false
-        per-band:
-          info: The sensitivity image of each band, or their cube.
-          dtype: List[File]
-          implicit: =CASES(EXISTS('{current.prefix}-sensitivity.fits'), GLOB('{current.prefix}-sensitivity.fits'),
-            EXISTS('{current.prefix}-[0-9][0-9][0-9][0-9]-sensitivity.fits'), GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-sensitivity.fits'),
-            EXISTS('{current.prefix}-cube-sensitivity.fits'), GLOB('{current.prefix}-cube-sensitivity.fits'), GLOB('{current.prefix}-sensitivity.fits'))
-          must_exist: false
-        cube:
-          info: The sensitivity cube, of a run with --cube.
-          dtype: File
-          implicit: =CASES(EXISTS('{current.prefix}-cube-sensitivity.fits'), '{current.prefix}-cube-sensitivity.fits',
-            '{current.prefix}-cube-sensitivity.fits')
-          must_exist: false
+        info: The sensitivity image of all bands together, if the run has one.
+        dtype: File
+        implicit: =CASES(EXISTS('{current.prefix}-MFS-sensitivity.fits'), '{current.prefix}-MFS-sensitivity.fits',
+          '{current.prefix}-sensitivity.fits')
+        must_exist: false

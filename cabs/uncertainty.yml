@@ -157,105 +157,55 @@ cabs:
           info: The uncertainty image of all bands together.
           dtype: File
           implicit: =CASES(EXISTS('{current.prefix}-MFS-uncertainty.fits'), '{current.prefix}-MFS-uncertainty.fits',
-            EXISTS('{current.prefix}-uncertainty.fits'), '{current.prefix}-uncertainty.fits', EXISTS('{current.prefix}-cube-uncertainty.fits'),
-            '{current.prefix}-cube-uncertainty.fits', EXISTS('{current.prefix}-MFS-I-uncertainty.fits'), '{current.prefix}-MFS-I-uncertainty.fits',
-            EXISTS('{current.prefix}-I-uncertainty.fits'), '{current.prefix}-I-uncertainty.fits', EXISTS('{current.prefix}-cube-I-uncertainty.fits'),
-            '{current.prefix}-cube-I-uncertainty.fits', EXISTS('{current.prefix}-MFS-Q-uncertainty.fits'), '{current.prefix}-MFS-Q-uncertainty.fits',
-            EXISTS('{current.prefix}-Q-uncertainty.fits'), '{current.prefix}-Q-uncertainty.fits', EXISTS('{current.prefix}-cube-Q-uncertainty.fits'),
-            '{current.prefix}-cube-Q-uncertainty.fits', EXISTS('{current.prefix}-MFS-U-uncertainty.fits'), '{current.prefix}-MFS-U-uncertainty.fits',
-            EXISTS('{current.prefix}-U-uncertainty.fits'), '{current.prefix}-U-uncertainty.fits', EXISTS('{current.prefix}-cube-U-uncertainty.fits'),
-            '{current.prefix}-cube-U-uncertainty.fits', '{current.prefix}-MFS-uncertainty.fits')
-          must_exist: true
+            EXISTS('{current.prefix}-MFS-I-uncertainty.fits'), '{current.prefix}-MFS-I-uncertainty.fits', EXISTS('{current.prefix}-I-uncertainty.fits'),
+            '{current.prefix}-I-uncertainty.fits', '{current.prefix}-uncertainty.fits')
+          must_exist: false
         per-band:
-          info: The uncertainty image of each band, or their cube.
+          info: The uncertainty image of each band.
           dtype: List[File]
           implicit: =CASES(EXISTS('{current.prefix}-uncertainty.fits'), GLOB('{current.prefix}-uncertainty.fits'),
-            EXISTS('{current.prefix}-[0-9][0-9][0-9][0-9]-uncertainty.fits'), GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-uncertainty.fits'),
-            EXISTS('{current.prefix}-cube-uncertainty.fits'), GLOB('{current.prefix}-cube-uncertainty.fits'), EXISTS('{current.prefix}-I-uncertainty.fits'),
-            GLOB('{current.prefix}-I-uncertainty.fits'), EXISTS('{current.prefix}-[0-9][0-9][0-9][0-9]-I-uncertainty.fits'),
-            GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-I-uncertainty.fits'), EXISTS('{current.prefix}-cube-I-uncertainty.fits'),
-            GLOB('{current.prefix}-cube-I-uncertainty.fits'), EXISTS('{current.prefix}-Q-uncertainty.fits'), GLOB('{current.prefix}-Q-uncertainty.fits'),
-            EXISTS('{current.prefix}-[0-9][0-9][0-9][0-9]-Q-uncertainty.fits'), GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-Q-uncertainty.fits'),
-            EXISTS('{current.prefix}-cube-Q-uncertainty.fits'), GLOB('{current.prefix}-cube-Q-uncertainty.fits'),
-            EXISTS('{current.prefix}-U-uncertainty.fits'), GLOB('{current.prefix}-U-uncertainty.fits'), EXISTS('{current.prefix}-[0-9][0-9][0-9][0-9]-U-uncertainty.fits'),
-            GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-U-uncertainty.fits'), EXISTS('{current.prefix}-cube-U-uncertainty.fits'),
-            GLOB('{current.prefix}-cube-U-uncertainty.fits'), GLOB('{current.prefix}-uncertainty.fits'))
-          must_exist: true
+            GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-uncertainty.fits'))
+          must_exist: false
         cube:
           info: The uncertainty cube, of a run with --cube.
           dtype: File
-          implicit: =CASES(EXISTS('{current.prefix}-cube-uncertainty.fits'), '{current.prefix}-cube-uncertainty.fits',
-            EXISTS('{current.prefix}-cube-I-uncertainty.fits'), '{current.prefix}-cube-I-uncertainty.fits', EXISTS('{current.prefix}-cube-Q-uncertainty.fits'),
-            '{current.prefix}-cube-Q-uncertainty.fits', EXISTS('{current.prefix}-cube-U-uncertainty.fits'), '{current.prefix}-cube-U-uncertainty.fits',
-            '{current.prefix}-cube-uncertainty.fits')
+          implicit: '{current.prefix}-cube-uncertainty.fits'
           must_exist: false
       mean:
         mfs:
           info: The mean image of all bands together.
           dtype: File
-          implicit: =CASES(EXISTS('{current.prefix}-MFS-mean.fits'), '{current.prefix}-MFS-mean.fits', EXISTS('{current.prefix}-mean.fits'),
-            '{current.prefix}-mean.fits', EXISTS('{current.prefix}-cube-mean.fits'), '{current.prefix}-cube-mean.fits',
-            EXISTS('{current.prefix}-MFS-I-mean.fits'), '{current.prefix}-MFS-I-mean.fits', EXISTS('{current.prefix}-I-mean.fits'),
-            '{current.prefix}-I-mean.fits', EXISTS('{current.prefix}-cube-I-mean.fits'), '{current.prefix}-cube-I-mean.fits',
-            EXISTS('{current.prefix}-MFS-Q-mean.fits'), '{current.prefix}-MFS-Q-mean.fits', EXISTS('{current.prefix}-Q-mean.fits'),
-            '{current.prefix}-Q-mean.fits', EXISTS('{current.prefix}-cube-Q-mean.fits'), '{current.prefix}-cube-Q-mean.fits',
-            EXISTS('{current.prefix}-MFS-U-mean.fits'), '{current.prefix}-MFS-U-mean.fits', EXISTS('{current.prefix}-U-mean.fits'),
-            '{current.prefix}-U-mean.fits', EXISTS('{current.prefix}-cube-U-mean.fits'), '{current.prefix}-cube-U-mean.fits',
-            '{current.prefix}-MFS-mean.fits')
-          must_exist: true
+          implicit: =CASES(EXISTS('{current.prefix}-MFS-mean.fits'), '{current.prefix}-MFS-mean.fits', EXISTS('{current.prefix}-MFS-I-mean.fits'),
+            '{current.prefix}-MFS-I-mean.fits', EXISTS('{current.prefix}-I-mean.fits'), '{current.prefix}-I-mean.fits',
+            '{current.prefix}-mean.fits')
+          must_exist: false
         per-band:
-          info: The mean image of each band, or their cube.
+          info: The mean image of each band.
           dtype: List[File]
-          implicit: =CASES(EXISTS('{current.prefix}-mean.fits'), GLOB('{current.prefix}-mean.fits'), EXISTS('{current.prefix}-[0-9][0-9][0-9][0-9]-mean.fits'),
-            GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-mean.fits'), EXISTS('{current.prefix}-cube-mean.fits'),
-            GLOB('{current.prefix}-cube-mean.fits'), EXISTS('{current.prefix}-I-mean.fits'), GLOB('{current.prefix}-I-mean.fits'),
-            EXISTS('{current.prefix}-[0-9][0-9][0-9][0-9]-I-mean.fits'), GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-I-mean.fits'),
-            EXISTS('{current.prefix}-cube-I-mean.fits'), GLOB('{current.prefix}-cube-I-mean.fits'), EXISTS('{current.prefix}-Q-mean.fits'),
-            GLOB('{current.prefix}-Q-mean.fits'), EXISTS('{current.prefix}-[0-9][0-9][0-9][0-9]-Q-mean.fits'), GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-Q-mean.fits'),
-            EXISTS('{current.prefix}-cube-Q-mean.fits'), GLOB('{current.prefix}-cube-Q-mean.fits'), EXISTS('{current.prefix}-U-mean.fits'),
-            GLOB('{current.prefix}-U-mean.fits'), EXISTS('{current.prefix}-[0-9][0-9][0-9][0-9]-U-mean.fits'), GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-U-mean.fits'),
-            EXISTS('{current.prefix}-cube-U-mean.fits'), GLOB('{current.prefix}-cube-U-mean.fits'), GLOB('{current.prefix}-mean.fits'))
-          must_exist: true
+          implicit: =CASES(EXISTS('{current.prefix}-mean.fits'), GLOB('{current.prefix}-mean.fits'), GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-mean.fits'))
+          must_exist: false
         cube:
           info: The mean cube, of a run with --cube.
           dtype: File
-          implicit: =CASES(EXISTS('{current.prefix}-cube-mean.fits'), '{current.prefix}-cube-mean.fits', EXISTS('{current.prefix}-cube-I-mean.fits'),
-            '{current.prefix}-cube-I-mean.fits', EXISTS('{current.prefix}-cube-Q-mean.fits'), '{current.prefix}-cube-Q-mean.fits',
-            EXISTS('{current.prefix}-cube-U-mean.fits'), '{current.prefix}-cube-U-mean.fits', '{current.prefix}-cube-mean.fits')
+          implicit: '{current.prefix}-cube-mean.fits'
           must_exist: false
       std:
         mfs:
           info: The std image of all bands together.
           dtype: File
-          implicit: =CASES(EXISTS('{current.prefix}-MFS-std.fits'), '{current.prefix}-MFS-std.fits', EXISTS('{current.prefix}-std.fits'),
-            '{current.prefix}-std.fits', EXISTS('{current.prefix}-cube-std.fits'), '{current.prefix}-cube-std.fits',
-            EXISTS('{current.prefix}-MFS-I-std.fits'), '{current.prefix}-MFS-I-std.fits', EXISTS('{current.prefix}-I-std.fits'),
-            '{current.prefix}-I-std.fits', EXISTS('{current.prefix}-cube-I-std.fits'), '{current.prefix}-cube-I-std.fits',
-            EXISTS('{current.prefix}-MFS-Q-std.fits'), '{current.prefix}-MFS-Q-std.fits', EXISTS('{current.prefix}-Q-std.fits'),
-            '{current.prefix}-Q-std.fits', EXISTS('{current.prefix}-cube-Q-std.fits'), '{current.prefix}-cube-Q-std.fits',
-            EXISTS('{current.prefix}-MFS-U-std.fits'), '{current.prefix}-MFS-U-std.fits', EXISTS('{current.prefix}-U-std.fits'),
-            '{current.prefix}-U-std.fits', EXISTS('{current.prefix}-cube-U-std.fits'), '{current.prefix}-cube-U-std.fits',
-            '{current.prefix}-MFS-std.fits')
-          must_exist: true
+          implicit: =CASES(EXISTS('{current.prefix}-MFS-std.fits'), '{current.prefix}-MFS-std.fits', EXISTS('{current.prefix}-MFS-I-std.fits'),
+            '{current.prefix}-MFS-I-std.fits', EXISTS('{current.prefix}-I-std.fits'), '{current.prefix}-I-std.fits',
+            '{current.prefix}-std.fits')
+          must_exist: false
         per-band:
-          info: The std image of each band, or their cube.
+          info: The std image of each band.
           dtype: List[File]
-          implicit: =CASES(EXISTS('{current.prefix}-std.fits'), GLOB('{current.prefix}-std.fits'), EXISTS('{current.prefix}-[0-9][0-9][0-9][0-9]-std.fits'),
-            GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-std.fits'), EXISTS('{current.prefix}-cube-std.fits'), GLOB('{current.prefix}-cube-std.fits'),
-            EXISTS('{current.prefix}-I-std.fits'), GLOB('{current.prefix}-I-std.fits'), EXISTS('{current.prefix}-[0-9][0-9][0-9][0-9]-I-std.fits'),
-            GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-I-std.fits'), EXISTS('{current.prefix}-cube-I-std.fits'),
-            GLOB('{current.prefix}-cube-I-std.fits'), EXISTS('{current.prefix}-Q-std.fits'), GLOB('{current.prefix}-Q-std.fits'),
-            EXISTS('{current.prefix}-[0-9][0-9][0-9][0-9]-Q-std.fits'), GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-Q-std.fits'),
-            EXISTS('{current.prefix}-cube-Q-std.fits'), GLOB('{current.prefix}-cube-Q-std.fits'), EXISTS('{current.prefix}-U-std.fits'),
-            GLOB('{current.prefix}-U-std.fits'), EXISTS('{current.prefix}-[0-9][0-9][0-9][0-9]-U-std.fits'), GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-U-std.fits'),
-            EXISTS('{current.prefix}-cube-U-std.fits'), GLOB('{current.prefix}-cube-U-std.fits'), GLOB('{current.prefix}-std.fits'))
-          must_exist: true
+          implicit: =CASES(EXISTS('{current.prefix}-std.fits'), GLOB('{current.prefix}-std.fits'), GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-std.fits'))
+          must_exist: false
         cube:
           info: The std cube, of a run with --cube.
           dtype: File
-          implicit: =CASES(EXISTS('{current.prefix}-cube-std.fits'), '{current.prefix}-cube-std.fits', EXISTS('{current.prefix}-cube-I-std.fits'),
-            '{current.prefix}-cube-I-std.fits', EXISTS('{current.prefix}-cube-Q-std.fits'), '{current.prefix}-cube-Q-std.fits',
-            EXISTS('{current.prefix}-cube-U-std.fits'), '{current.prefix}-cube-U-std.fits', '{current.prefix}-cube-std.fits')
+          implicit: '{current.prefix}-cube-std.fits'
           must_exist: false
       summary:
         file:

@@ -131,243 +131,65 @@ cabs:
         mfs:
           info: The model image of all bands together.
           dtype: File
-          implicit: =CASES(EXISTS('{current.prefix}-MFS-model.fits'), '{current.prefix}-MFS-model.fits', EXISTS('{current.prefix}-model.fits'),
-            '{current.prefix}-model.fits', EXISTS('{current.prefix}-cube-model.fits'), '{current.prefix}-cube-model.fits',
-            EXISTS('{current.prefix}-MFS-I-model.fits'), '{current.prefix}-MFS-I-model.fits', EXISTS('{current.prefix}-I-model.fits'),
-            '{current.prefix}-I-model.fits', EXISTS('{current.prefix}-cube-I-model.fits'), '{current.prefix}-cube-I-model.fits',
-            EXISTS('{current.prefix}-MFS-Q-model.fits'), '{current.prefix}-MFS-Q-model.fits', EXISTS('{current.prefix}-Q-model.fits'),
-            '{current.prefix}-Q-model.fits', EXISTS('{current.prefix}-cube-Q-model.fits'), '{current.prefix}-cube-Q-model.fits',
-            EXISTS('{current.prefix}-MFS-U-model.fits'), '{current.prefix}-MFS-U-model.fits', EXISTS('{current.prefix}-U-model.fits'),
-            '{current.prefix}-U-model.fits', EXISTS('{current.prefix}-cube-U-model.fits'), '{current.prefix}-cube-U-model.fits',
-            '{current.prefix}-MFS-model.fits')
-          must_exist: true
+          implicit: =CASES(EXISTS('{current.prefix}-MFS-model.fits'), '{current.prefix}-MFS-model.fits', EXISTS('{current.prefix}-MFS-I-model.fits'),
+            '{current.prefix}-MFS-I-model.fits', EXISTS('{current.prefix}-I-model.fits'), '{current.prefix}-I-model.fits',
+            '{current.prefix}-model.fits')
+          must_exist: false
         per-band:
-          info: The model image of each band, or their cube.
+          info: The model image of each band.
           dtype: List[File]
-          implicit: =CASES(EXISTS('{current.prefix}-model.fits'), GLOB('{current.prefix}-model.fits'), EXISTS('{current.prefix}-[0-9][0-9][0-9][0-9]-model.fits'),
-            GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-model.fits'), EXISTS('{current.prefix}-cube-model.fits'),
-            GLOB('{current.prefix}-cube-model.fits'), EXISTS('{current.prefix}-I-model.fits'), GLOB('{current.prefix}-I-model.fits'),
-            EXISTS('{current.prefix}-[0-9][0-9][0-9][0-9]-I-model.fits'), GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-I-model.fits'),
-            EXISTS('{current.prefix}-cube-I-model.fits'), GLOB('{current.prefix}-cube-I-model.fits'), EXISTS('{current.prefix}-Q-model.fits'),
-            GLOB('{current.prefix}-Q-model.fits'), EXISTS('{current.prefix}-[0-9][0-9][0-9][0-9]-Q-model.fits'),
-            GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-Q-model.fits'), EXISTS('{current.prefix}-cube-Q-model.fits'),
-            GLOB('{current.prefix}-cube-Q-model.fits'), EXISTS('{current.prefix}-U-model.fits'), GLOB('{current.prefix}-U-model.fits'),
-            EXISTS('{current.prefix}-[0-9][0-9][0-9][0-9]-U-model.fits'), GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-U-model.fits'),
-            EXISTS('{current.prefix}-cube-U-model.fits'), GLOB('{current.prefix}-cube-U-model.fits'), GLOB('{current.prefix}-model.fits'))
-          must_exist: true
+          implicit: =CASES(EXISTS('{current.prefix}-model.fits'), GLOB('{current.prefix}-model.fits'), GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-model.fits'))
+          must_exist: false
         cube:
           info: The model cube, of a run with --cube.
           dtype: File
-          implicit: =CASES(EXISTS('{current.prefix}-cube-model.fits'), '{current.prefix}-cube-model.fits', EXISTS('{current.prefix}-cube-I-model.fits'),
-            '{current.prefix}-cube-I-model.fits', EXISTS('{current.prefix}-cube-Q-model.fits'), '{current.prefix}-cube-Q-model.fits',
-            EXISTS('{current.prefix}-cube-U-model.fits'), '{current.prefix}-cube-U-model.fits', '{current.prefix}-cube-model.fits')
+          implicit: '{current.prefix}-cube-model.fits'
           must_exist: false
-        q:
-          info: The model image of Stokes Q in all bands, of a run with several parameters.
-          dtype: File
-          implicit: =CASES(EXISTS('{current.prefix}-MFS-Q-model.fits'), '{current.prefix}-MFS-Q-model.fits', EXISTS('{current.prefix}-Q-model.fits'),
-            '{current.prefix}-Q-model.fits', '{current.prefix}-MFS-Q-model.fits')
-          must_exist: false
-        u:
-          info: The model image of Stokes U in all bands, of a run with several parameters.
-          dtype: File
-          implicit: =CASES(EXISTS('{current.prefix}-MFS-U-model.fits'), '{current.prefix}-MFS-U-model.fits', EXISTS('{current.prefix}-U-model.fits'),
-            '{current.prefix}-U-model.fits', '{current.prefix}-MFS-U-model.fits')
-          must_exist: false
-        v:
-          info: The model image of Stokes V in all bands, of a run with several parameters.
-          dtype: File
-          implicit: =CASES(EXISTS('{current.prefix}-MFS-V-model.fits'), '{current.prefix}-MFS-V-model.fits', EXISTS('{current.prefix}-V-model.fits'),
-            '{current.prefix}-V-model.fits', '{current.prefix}-MFS-V-model.fits')
+        per-stokes:
+          info: The model image of each of several Stokes parameters, in all bands together.
+          dtype: List[File]
+          implicit: =CASES(EXISTS('{current.prefix}-MFS-[IQUV]-model.fits'), GLOB('{current.prefix}-MFS-[IQUV]-model.fits'),
+            GLOB('{current.prefix}-[IQUV]-model.fits'))
           must_exist: false
       residual:
         mfs:
           info: The residual image of all bands together.
           dtype: File
-          implicit: =CASES(EXISTS('{current.prefix}-MFS-residual.fits'), '{current.prefix}-MFS-residual.fits', EXISTS('{current.prefix}-residual.fits'),
-            '{current.prefix}-residual.fits', EXISTS('{current.prefix}-cube-residual.fits'), '{current.prefix}-cube-residual.fits',
-            EXISTS('{current.prefix}-MFS-I-residual.fits'), '{current.prefix}-MFS-I-residual.fits', EXISTS('{current.prefix}-I-residual.fits'),
-            '{current.prefix}-I-residual.fits', EXISTS('{current.prefix}-cube-I-residual.fits'), '{current.prefix}-cube-I-residual.fits',
-            EXISTS('{current.prefix}-MFS-Q-residual.fits'), '{current.prefix}-MFS-Q-residual.fits', EXISTS('{current.prefix}-Q-residual.fits'),
-            '{current.prefix}-Q-residual.fits', EXISTS('{current.prefix}-cube-Q-residual.fits'), '{current.prefix}-cube-Q-residual.fits',
-            EXISTS('{current.prefix}-MFS-U-residual.fits'), '{current.prefix}-MFS-U-residual.fits', EXISTS('{current.prefix}-U-residual.fits'),
-            '{current.prefix}-U-residual.fits', EXISTS('{current.prefix}-cube-U-residual.fits'), '{current.prefix}-cube-U-residual.fits',
-            '{current.prefix}-MFS-residual.fits')
-          must_exist: true
+          implicit: =CASES(EXISTS('{current.prefix}-MFS-residual.fits'), '{current.prefix}-MFS-residual.fits', EXISTS('{current.prefix}-MFS-I-residual.fits'),
+            '{current.prefix}-MFS-I-residual.fits', EXISTS('{current.prefix}-I-residual.fits'), '{current.prefix}-I-residual.fits',
+            '{current.prefix}-residual.fits')
+          must_exist: false
         per-band:
-          info: The residual image of each band, or their cube.
+          info: The residual image of each band.
           dtype: List[File]
-          implicit: =CASES(EXISTS('{current.prefix}-residual.fits'), GLOB('{current.prefix}-residual.fits'), EXISTS('{current.prefix}-[0-9][0-9][0-9][0-9]-residual.fits'),
-            GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-residual.fits'), EXISTS('{current.prefix}-cube-residual.fits'),
-            GLOB('{current.prefix}-cube-residual.fits'), EXISTS('{current.prefix}-I-residual.fits'), GLOB('{current.prefix}-I-residual.fits'),
-            EXISTS('{current.prefix}-[0-9][0-9][0-9][0-9]-I-residual.fits'), GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-I-residual.fits'),
-            EXISTS('{current.prefix}-cube-I-residual.fits'), GLOB('{current.prefix}-cube-I-residual.fits'), EXISTS('{current.prefix}-Q-residual.fits'),
-            GLOB('{current.prefix}-Q-residual.fits'), EXISTS('{current.prefix}-[0-9][0-9][0-9][0-9]-Q-residual.fits'),
-            GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-Q-residual.fits'), EXISTS('{current.prefix}-cube-Q-residual.fits'),
-            GLOB('{current.prefix}-cube-Q-residual.fits'), EXISTS('{current.prefix}-U-residual.fits'), GLOB('{current.prefix}-U-residual.fits'),
-            EXISTS('{current.prefix}-[0-9][0-9][0-9][0-9]-U-residual.fits'), GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-U-residual.fits'),
-            EXISTS('{current.prefix}-cube-U-residual.fits'), GLOB('{current.prefix}-cube-U-residual.fits'), GLOB('{current.prefix}-residual.fits'))
-          must_exist: true
+          implicit: =CASES(EXISTS('{current.prefix}-residual.fits'), GLOB('{current.prefix}-residual.fits'), GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-residual.fits'))
+          must_exist: false
         cube:
           info: The residual cube, of a run with --cube.
           dtype: File
-          implicit: =CASES(EXISTS('{current.prefix}-cube-residual.fits'), '{current.prefix}-cube-residual.fits',
-            EXISTS('{current.prefix}-cube-I-residual.fits'), '{current.prefix}-cube-I-residual.fits', EXISTS('{current.prefix}-cube-Q-residual.fits'),
-            '{current.prefix}-cube-Q-residual.fits', EXISTS('{current.prefix}-cube-U-residual.fits'), '{current.prefix}-cube-U-residual.fits',
-            '{current.prefix}-cube-residual.fits')
-          must_exist: false
-        q:
-          info: The residual image of Stokes Q in all bands, of a run with several parameters.
-          dtype: File
-          implicit: =CASES(EXISTS('{current.prefix}-MFS-Q-residual.fits'), '{current.prefix}-MFS-Q-residual.fits',
-            EXISTS('{current.prefix}-Q-residual.fits'), '{current.prefix}-Q-residual.fits', '{current.prefix}-MFS-Q-residual.fits')
-          must_exist: false
-        u:
-          info: The residual image of Stokes U in all bands, of a run with several parameters.
-          dtype: File
-          implicit: =CASES(EXISTS('{current.prefix}-MFS-U-residual.fits'), '{current.prefix}-MFS-U-residual.fits',
-            EXISTS('{current.prefix}-U-residual.fits'), '{current.prefix}-U-residual.fits', '{current.prefix}-MFS-U-residual.fits')
-          must_exist: false
-        v:
-          info: The residual image of Stokes V in all bands, of a run with several parameters.
-          dtype: File
-          implicit: =CASES(EXISTS('{current.prefix}-MFS-V-residual.fits'), '{current.prefix}-MFS-V-residual.fits',
-            EXISTS('{current.prefix}-V-residual.fits'), '{current.prefix}-V-residual.fits', '{current.prefix}-MFS-V-residual.fits')
+          implicit: '{current.prefix}-cube-residual.fits'
           must_exist: false
       diffuse:
-        mfs:
-          info: The diffuse image of all bands together.
-          dtype: File
-          implicit: =CASES(EXISTS('{current.prefix}-MFS-diffuse.fits'), '{current.prefix}-MFS-diffuse.fits', EXISTS('{current.prefix}-diffuse.fits'),
-            '{current.prefix}-diffuse.fits', EXISTS('{current.prefix}-cube-diffuse.fits'), '{current.prefix}-cube-diffuse.fits',
-            EXISTS('{current.prefix}-MFS-I-diffuse.fits'), '{current.prefix}-MFS-I-diffuse.fits', EXISTS('{current.prefix}-I-diffuse.fits'),
-            '{current.prefix}-I-diffuse.fits', EXISTS('{current.prefix}-cube-I-diffuse.fits'), '{current.prefix}-cube-I-diffuse.fits',
-            EXISTS('{current.prefix}-MFS-Q-diffuse.fits'), '{current.prefix}-MFS-Q-diffuse.fits', EXISTS('{current.prefix}-Q-diffuse.fits'),
-            '{current.prefix}-Q-diffuse.fits', EXISTS('{current.prefix}-cube-Q-diffuse.fits'), '{current.prefix}-cube-Q-diffuse.fits',
-            EXISTS('{current.prefix}-MFS-U-diffuse.fits'), '{current.prefix}-MFS-U-diffuse.fits', EXISTS('{current.prefix}-U-diffuse.fits'),
-            '{current.prefix}-U-diffuse.fits', EXISTS('{current.prefix}-cube-U-diffuse.fits'), '{current.prefix}-cube-U-diffuse.fits',
-            '{current.prefix}-MFS-diffuse.fits')
-          must_exist: false
-        per-band:
-          info: The diffuse image of each band, or their cube.
-          dtype: List[File]
-          implicit: =CASES(EXISTS('{current.prefix}-diffuse.fits'), GLOB('{current.prefix}-diffuse.fits'), EXISTS('{current.prefix}-[0-9][0-9][0-9][0-9]-diffuse.fits'),
-            GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-diffuse.fits'), EXISTS('{current.prefix}-cube-diffuse.fits'),
-            GLOB('{current.prefix}-cube-diffuse.fits'), EXISTS('{current.prefix}-I-diffuse.fits'), GLOB('{current.prefix}-I-diffuse.fits'),
-            EXISTS('{current.prefix}-[0-9][0-9][0-9][0-9]-I-diffuse.fits'), GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-I-diffuse.fits'),
-            EXISTS('{current.prefix}-cube-I-diffuse.fits'), GLOB('{current.prefix}-cube-I-diffuse.fits'), EXISTS('{current.prefix}-Q-diffuse.fits'),
-            GLOB('{current.prefix}-Q-diffuse.fits'), EXISTS('{current.prefix}-[0-9][0-9][0-9][0-9]-Q-diffuse.fits'),
-            GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-Q-diffuse.fits'), EXISTS('{current.prefix}-cube-Q-diffuse.fits'),
-            GLOB('{current.prefix}-cube-Q-diffuse.fits'), EXISTS('{current.prefix}-U-diffuse.fits'), GLOB('{current.prefix}-U-diffuse.fits'),
-            EXISTS('{current.prefix}-[0-9][0-9][0-9][0-9]-U-diffuse.fits'), GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-U-diffuse.fits'),
-            EXISTS('{current.prefix}-cube-U-diffuse.fits'), GLOB('{current.prefix}-cube-U-diffuse.fits'), GLOB('{current.prefix}-diffuse.fits'))
-          must_exist: false
-        cube:
-          info: The diffuse cube, of a run with --cube.
-          dtype: File
-          implicit: =CASES(EXISTS('{current.prefix}-cube-diffuse.fits'), '{current.prefix}-cube-diffuse.fits', EXISTS('{current.prefix}-cube-I-diffuse.fits'),
-            '{current.prefix}-cube-I-diffuse.fits', EXISTS('{current.prefix}-cube-Q-diffuse.fits'), '{current.prefix}-cube-Q-diffuse.fits',
-            EXISTS('{current.prefix}-cube-U-diffuse.fits'), '{current.prefix}-cube-U-diffuse.fits', '{current.prefix}-cube-diffuse.fits')
-          must_exist: false
+        info: The diffuse image of all bands together, if the run has one.
+        dtype: File
+        implicit: =CASES(EXISTS('{current.prefix}-MFS-diffuse.fits'), '{current.prefix}-MFS-diffuse.fits', '{current.prefix}-diffuse.fits')
+        must_exist: false
       terms:
         info: The terms images, if the run has any.
         dtype: List[File]
         implicit: =CASES(EXISTS('{current.prefix}-MFS-terms.fits'), GLOB('{current.prefix}-MFS-terms.fits'), EXISTS('{current.prefix}-terms.fits'),
-          GLOB('{current.prefix}-terms.fits'), EXISTS('{current.prefix}-[0-9][0-9][0-9][0-9]-terms.fits'), GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-terms.fits'),
-          EXISTS('{current.prefix}-MFS-I-terms.fits'), GLOB('{current.prefix}-MFS-I-terms.fits'), EXISTS('{current.prefix}-I-terms.fits'),
-          GLOB('{current.prefix}-I-terms.fits'), EXISTS('{current.prefix}-[0-9][0-9][0-9][0-9]-I-terms.fits'), GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-I-terms.fits'),
-          GLOB('{current.prefix}-MFS-terms.fits'))
+          GLOB('{current.prefix}-terms.fits'), GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-terms.fits'))
         must_exist: false
       continuum:
-        mfs:
-          info: The continuum image of all bands together.
-          dtype: File
-          implicit: =CASES(EXISTS('{current.prefix}-MFS-continuum.fits'), '{current.prefix}-MFS-continuum.fits',
-            EXISTS('{current.prefix}-continuum.fits'), '{current.prefix}-continuum.fits', EXISTS('{current.prefix}-cube-continuum.fits'),
-            '{current.prefix}-cube-continuum.fits', EXISTS('{current.prefix}-MFS-I-continuum.fits'), '{current.prefix}-MFS-I-continuum.fits',
-            EXISTS('{current.prefix}-I-continuum.fits'), '{current.prefix}-I-continuum.fits', EXISTS('{current.prefix}-cube-I-continuum.fits'),
-            '{current.prefix}-cube-I-continuum.fits', EXISTS('{current.prefix}-MFS-Q-continuum.fits'), '{current.prefix}-MFS-Q-continuum.fits',
-            EXISTS('{current.prefix}-Q-continuum.fits'), '{current.prefix}-Q-continuum.fits', EXISTS('{current.prefix}-cube-Q-continuum.fits'),
-            '{current.prefix}-cube-Q-continuum.fits', EXISTS('{current.prefix}-MFS-U-continuum.fits'), '{current.prefix}-MFS-U-continuum.fits',
-            EXISTS('{current.prefix}-U-continuum.fits'), '{current.prefix}-U-continuum.fits', EXISTS('{current.prefix}-cube-U-continuum.fits'),
-            '{current.prefix}-cube-U-continuum.fits', '{current.prefix}-MFS-continuum.fits')
-          must_exist: false
-        per-band:
-          info: The continuum image of each band, or their cube.
-          dtype: List[File]
-          implicit: =CASES(EXISTS('{current.prefix}-continuum.fits'), GLOB('{current.prefix}-continuum.fits'), EXISTS('{current.prefix}-[0-9][0-9][0-9][0-9]-continuum.fits'),
-            GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-continuum.fits'), EXISTS('{current.prefix}-cube-continuum.fits'),
-            GLOB('{current.prefix}-cube-continuum.fits'), EXISTS('{current.prefix}-I-continuum.fits'), GLOB('{current.prefix}-I-continuum.fits'),
-            EXISTS('{current.prefix}-[0-9][0-9][0-9][0-9]-I-continuum.fits'), GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-I-continuum.fits'),
-            EXISTS('{current.prefix}-cube-I-continuum.fits'), GLOB('{current.prefix}-cube-I-continuum.fits'), EXISTS('{current.prefix}-Q-continuum.fits'),
-            GLOB('{current.prefix}-Q-continuum.fits'), EXISTS('{current.prefix}-[0-9][0-9][0-9][0-9]-Q-continuum.fits'),
-            GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-Q-continuum.fits'), EXISTS('{current.prefix}-cube-Q-continuum.fits'),
-            GLOB('{current.prefix}-cube-Q-continuum.fits'), EXISTS('{current.prefix}-U-continuum.fits'), GLOB('{current.prefix}-U-continuum.fits'),
-            EXISTS('{current.prefix}-[0-9][0-9][0-9][0-9]-U-continuum.fits'), GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-U-continuum.fits'),
-            EXISTS('{current.prefix}-cube-U-continuum.fits'), GLOB('{current.prefix}-cube-U-continuum.fits'), GLOB('{current.prefix}-continuum.fits'))
-          must_exist: false
-        cube:
-          info: The continuum cube, of a run with --cube.
-          dtype: File
-          implicit: =CASES(EXISTS('{current.prefix}-cube-continuum.fits'), '{current.prefix}-cube-continuum.fits',
-            EXISTS('{current.prefix}-cube-I-continuum.fits'), '{current.prefix}-cube-I-continuum.fits', EXISTS('{current.prefix}-cube-Q-continuum.fits'),
-            '{current.prefix}-cube-Q-continuum.fits', EXISTS('{current.prefix}-cube-U-continuum.fits'), '{current.prefix}-cube-U-continuum.fits',
-            '{current.prefix}-cube-continuum.fits')
-          must_exist: false
+        info: The continuum image of all bands together, if the run has one.
+        dtype: File
+        implicit: =CASES(EXISTS('{current.prefix}-MFS-continuum.fits'), '{current.prefix}-MFS-continuum.fits', '{current.prefix}-continuum.fits')
+        must_exist: false
       model-pb:
-        mfs:
-          info: The model-pb image of all bands together.
-          dtype: File
-          implicit: =CASES(EXISTS('{current.prefix}-MFS-model-pb.fits'), '{current.prefix}-MFS-model-pb.fits', EXISTS('{current.prefix}-model-pb.fits'),
-            '{current.prefix}-model-pb.fits', EXISTS('{current.prefix}-cube-model-pb.fits'), '{current.prefix}-cube-model-pb.fits',
-            EXISTS('{current.prefix}-MFS-I-model-pb.fits'), '{current.prefix}-MFS-I-model-pb.fits', EXISTS('{current.prefix}-I-model-pb.fits'),
-            '{current.prefix}-I-model-pb.fits', EXISTS('{current.prefix}-cube-I-model-pb.fits'), '{current.prefix}-cube-I-model-pb.fits',
-            EXISTS('{current.prefix}-MFS-Q-model-pb.fits'), '{current.prefix}-MFS-Q-model-pb.fits', EXISTS('{current.prefix}-Q-model-pb.fits'),
-            '{current.prefix}-Q-model-pb.fits', EXISTS('{current.prefix}-cube-Q-model-pb.fits'), '{current.prefix}-cube-Q-model-pb.fits',
-            EXISTS('{current.prefix}-MFS-U-model-pb.fits'), '{current.prefix}-MFS-U-model-pb.fits', EXISTS('{current.prefix}-U-model-pb.fits'),
-            '{current.prefix}-U-model-pb.fits', EXISTS('{current.prefix}-cube-U-model-pb.fits'), '{current.prefix}-cube-U-model-pb.fits',
-            '{current.prefix}-MFS-model-pb.fits')
-          must_exist: false
-        per-band:
-          info: The model-pb image of each band, or their cube.
-          dtype: List[File]
-          implicit: =CASES(EXISTS('{current.prefix}-model-pb.fits'), GLOB('{current.prefix}-model-pb.fits'), EXISTS('{current.prefix}-[0-9][0-9][0-9][0-9]-model-pb.fits'),
-            GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-model-pb.fits'), EXISTS('{current.prefix}-cube-model-pb.fits'),
-            GLOB('{current.prefix}-cube-model-pb.fits'), EXISTS('{current.prefix}-I-model-pb.fits'), GLOB('{current.prefix}-I-model-pb.fits'),
-            EXISTS('{current.prefix}-[0-9][0-9][0-9][0-9]-I-model-pb.fits'), GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-I-model-pb.fits'),
-            EXISTS('{current.prefix}-cube-I-model-pb.fits'), GLOB('{current.prefix}-cube-I-model-pb.fits'), EXISTS('{current.prefix}-Q-model-pb.fits'),
-            GLOB('{current.prefix}-Q-model-pb.fits'), EXISTS('{current.prefix}-[0-9][0-9][0-9][0-9]-Q-model-pb.fits'),
-            GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-Q-model-pb.fits'), EXISTS('{current.prefix}-cube-Q-model-pb.fits'),
-            GLOB('{current.prefix}-cube-Q-model-pb.fits'), EXISTS('{current.prefix}-U-model-pb.fits'), GLOB('{current.prefix}-U-model-pb.fits'),
-            EXISTS('{current.prefix}-[0-9][0-9][0-9][0-9]-U-model-pb.fits'), GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-U-model-pb.fits'),
-            EXISTS('{current.prefix}-cube-U-model-pb.fits'), GLOB('{current.prefix}-cube-U-model-pb.fits'), GLOB('{current.prefix}-model-pb.fits'))
-          must_exist: false
-        cube:
-          info: The model-pb cube, of a run with --cube.
-          dtype: File
-          implicit: =CASES(EXISTS('{current.prefix}-cube-model-pb.fits'), '{current.prefix}-cube-model-pb.fits',
-            EXISTS('{current.prefix}-cube-I-model-pb.fits'), '{current.prefix}-cube-I-model-pb.fits', EXISTS('{current.prefix}-cube-Q-model-pb.fits'),
-            '{current.prefix}-cube-Q-model-pb.fits', EXISTS('{current.prefix}-cube-U-model-pb.fits'), '{current.prefix}-cube-U-model-pb.fits',
-            '{current.prefix}-cube-model-pb.fits')
-          must_exist: false
-        q:
-          info: The model-pb image of Stokes Q in all bands, of a run with several parameters.
-          dtype: File
-          implicit: =CASES(EXISTS('{current.prefix}-MFS-Q-model-pb.fits'), '{current.prefix}-MFS-Q-model-pb.fits',
-            EXISTS('{current.prefix}-Q-model-pb.fits'), '{current.prefix}-Q-model-pb.fits', '{current.prefix}-MFS-Q-model-pb.fits')
-          must_exist: false
-        u:
-          info: The model-pb image of Stokes U in all bands, of a run with several parameters.
-          dtype: File
-          implicit: =CASES(EXISTS('{current.prefix}-MFS-U-model-pb.fits'), '{current.prefix}-MFS-U-model-pb.fits',
-            EXISTS('{current.prefix}-U-model-pb.fits'), '{current.prefix}-U-model-pb.fits', '{current.prefix}-MFS-U-model-pb.fits')
-          must_exist: false
-        v:
-          info: The model-pb image of Stokes V in all bands, of a run with several parameters.
-          dtype: File
-          implicit: =CASES(EXISTS('{current.prefix}-MFS-V-model-pb.fits'), '{current.prefix}-MFS-V-model-pb.fits',
-            EXISTS('{current.prefix}-V-model-pb.fits'), '{current.prefix}-V-model-pb.fits', '{current.prefix}-MFS-V-model-pb.fits')
-          must_exist: false
+        info: The model-pb image of all bands together, if the run has one.
+        dtype: File
+        implicit: =CASES(EXISTS('{current.prefix}-MFS-model-pb.fits'), '{current.prefix}-MFS-model-pb.fits', '{current.prefix}-model-pb.fits')
+        must_exist: false
       summary:
         file:
           info: PREFIX-summary.json.

@@ -49,8 +49,7 @@ def _schema(command: Command, name: str, option: Option) -> dict[str, Any]:
 
 
 _BANDS = "[0-9][0-9][0-9][0-9]-"
-_FIRST_STOKES = ("", "I-", "Q-", "U-")  # the tag of a run's first Stokes parameter
-_POLARISED_KINDS = ("dirty", "model", "residual", "image")
+_LINEAR = {"polarised-intensity": f"{POLARISED}-image", "polarisation-angle": f"{ANGLE}-image"}
 
 
 def _name(ending: str) -> str:
@@ -58,54 +57,48 @@ def _name(ending: str) -> str:
     return f"'{{current.prefix}}-{ending}.fits'"
 
 
-def _first_of(endings: list[str], result: str = "{}") -> str:
-    """A formula for the first of these names or patterns that exists, or else the first."""
-    cases = [f"EXISTS({_name(ending)}), {result.format(_name(ending))}" for ending in endings]
-    return f"=CASES({', '.join(cases)}, {result.format(_name(endings[0]))})"
+def _output(info: str, *endings: str, many: bool = False) -> dict[str, Any]:
+    """The first of these names or patterns that exists, or else the last.
 
-
-def _file(info: str, endings: list[str], must_exist: bool = False) -> dict[str, Any]:
-    return {"info": info, "dtype": "File", "implicit": _first_of(endings), "must_exist": must_exist}
-
-
-def _files(info: str, patterns: list[str], must_exist: bool = False) -> dict[str, Any]:
-    formula = _first_of(patterns, "GLOB({})")
-    return {"info": info, "dtype": "List[File]", "implicit": formula, "must_exist": must_exist}
-
-
-def _image_outputs(kind: str, always: bool) -> dict[str, Any]:
-    """With several Stokes parameters, all but `q`, `u` and `v` are those of the first."""
-    label, tags = _IMAGE_NAMES.get(kind, kind), ("",) if kind in SHARED_KINDS else _FIRST_STOKES
-
-    def endings(*bands: str, tags: tuple[str, ...] = tags) -> list[str]:
-        return [f"{band}{tag}{kind}" for tag in tags for band in bands]
-
-    outputs = {
-        "mfs": _file(f"The {label} image of all bands together.", endings("MFS-", "", "cube-"), always),
-        "per-band": _files(
-            f"The {label} image of each band, or their cube.", endings("", _BANDS, "cube-"), always
-        ),
-        "cube": _file(f"The {label} cube, of a run with --cube.", endings("cube-")),
+    Stimela takes about 50 ms to parse each name of a formula, so they are kept few.
+    """
+    *tried, last = map(_name, endings)
+    result = "GLOB({})".format if many else str
+    cases = [*(f"EXISTS({name}), {result(name)}" for name in tried), result(last)]
+    implicit = f"=CASES({', '.join(cases)})" if tried else last.strip("'")
+    return {
+        "info": info,
+        "dtype": "List[File]" if many else "File",
+        "implicit": implicit,
+        "must_exist": False,
     }
-    if kind.removesuffix("-pb") in _POLARISED_KINDS:
-        for letter in "QUV":
-            info = f"The {label} image of Stokes {letter} in all bands, of a run with several parameters."
-            outputs[letter.lower()] = _file(info, endings("MFS-", "", tags=(f"{letter}-",)))
-    return {label: outputs}
+
+
+def _image_outputs(kind: str, label: str) -> dict[str, Any]:
+    tagged = [] if kind in SHARED_KINDS else [f"MFS-I-{kind}", f"I-{kind}"]
+    outputs = {
+        "mfs": _output(f"The {label} image of all bands together.", f"MFS-{kind}", *tagged, kind),
+        "per-band": _output(f"The {label} image of each band.", kind, f"{_BANDS}{kind}", many=True),
+        "cube": _output(f"The {label} cube, of a run with --cube.", f"cube-{kind}"),
+    }
+    if kind in ("model", "image"):
+        info = f"The {label} image of each of several Stokes parameters, in all bands together."
+        outputs["per-stokes"] = _output(info, f"MFS-[IQUV]-{kind}", f"[IQUV]-{kind}", many=True)
+    return outputs
 
 
 def _products(command: Command) -> dict[str, Any]:
     outputs: dict[str, Any] = {}
-    for kind in (*command.images, *command.occasional):
-        if kind == "terms":
-            patterns = [f"{band}{tag}terms" for tag in ("", "I-") for band in ("MFS-", "", _BANDS)]
-            outputs[kind] = _files("The terms images, if the run has any.", patterns)
-        else:
-            outputs |= _image_outputs(kind, always=kind in command.images)
-    if "image" in command.images:
-        for label, tag in (("polarised-intensity", POLARISED), ("polarisation-angle", ANGLE)):
-            info = f"The {label.replace('-', ' ')} in all bands together, of a run with Q and U."
-            outputs[label] = _file(info, [f"MFS-{tag}-image", f"{tag}-image"])
+    for kind in command.images:
+        label = _IMAGE_NAMES.get(kind, kind)
+        outputs[label] = _image_outputs(kind, label)
+    occasional = {_IMAGE_NAMES.get(kind, kind): kind for kind in command.occasional}
+    for label, kind in (occasional | _LINEAR if "image" in command.images else occasional).items():
+        info = f"The {label} image of all bands together, if the run has one."
+        outputs[label] = _output(info, f"MFS-{kind}", kind)
+    if "terms" in outputs:
+        info = "The terms images, if the run has any."
+        outputs["terms"] = _output(info, "MFS-terms", "terms", f"{_BANDS}terms", many=True)
     for ending in (*command.files, *command.occasional_files):
         file = {
             "info": f"PREFIX-{ending}.",

@@ -26,7 +26,7 @@ def make_store(path, widths=(3.0,), start=1e9, step=1e5, noise=1e-3, observed=No
     """A grid store with a Gaussian PSF of each of these widths in pixels; 0 makes a band without data."""
     observation = replace(Observation(CENTRE, CENTRE, "VLA", start=5e9, dish=25.0), **observed or {})
     bands = [
-        Band(f, step, 100 * (width > 0), image_noise=noise, lowest=f - step / 2, highest=f + step / 2)
+        Band(f, step, 100 * bool(width), image_noise=noise, lowest=f - step / 2, highest=f + step / 2)
         for f, width in zip((start + step * np.arange(len(widths))).tolist(), widths, strict=True)
     ]
     store = GridStore(path, "made", observation, bands, Geometry(SIZE, SIZE, CELL, CENTRE), **products)

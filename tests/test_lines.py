@@ -1,21 +1,24 @@
 """Cubes of injected lines: emission, absorption, and the continuum under them."""
 
+from itertools import count
+
 import numpy as np
 import pytest
 from conftest import GRID, C, header, read
 from fields import BOTH, Source, observed, visibilities
 from hypothesis import given
 from hypothesis import strategies as st
-from test_safety import interrupted
+from made_runs import gaussian
 
 import pfb_airi
-from pfb_airi.errors import InputError
+from pfb_airi.errors import InputError, InterruptError
 from pfb_airi.operators.channel_smoothing import choose_smoothing, parabola_shares
+from pfb_airi.runs.signed import BandFitter
 
-CHANNELS, STEP = 24, 1e4
+CHANNELS, STEP = 14, 1e4
 QUASAR, CLOUD = Source(42.4, 20.3, 0.5), Source(22.0, 40.0, 1.0, width=2.0)
-EMISSION = 0.12 * np.exp(-(((np.arange(CHANNELS) - 14) / 2.2) ** 2) / 2)
-ABSORPTION = -0.3 * (np.arange(CHANNELS) == 5)
+EMISSION = np.interp(np.arange(CHANNELS), [6, 8, 10], [0, 0.3, 0])
+ABSORPTION = -0.3 * (np.arange(CHANNELS) == 7)
 CUBE = {"bands": "all", "cube": True, "rest_frequency": "1GHz", "spectral_frame": "native"}
 
 
@@ -39,19 +42,32 @@ def assert_lines(prefix, continuum):
 
 
 @BOTH
-def test_emission_and_absorption_are_modelled_beside_the_continuum(imager, caplog, algorithm):
-    with caplog.at_level("INFO"):
-        prefix = imager.image(with_lines(), algorithm=algorithm, **CUBE)
+def test_emission_and_absorption_are_modelled_beside_the_continuum(imager, algorithm):
+    prefix = imager.image(with_lines(), algorithm=algorithm, **CUBE)
     assert_lines(prefix, QUASAR.flux)
-    assert "the lines are smooth over" in caplog.text and imager.summary["converged"]
+    assert imager.summary["converged"]
     thermal = imager.summary["bands"][0]["thermal_rms"]
     assert read(prefix, "cube-residual").std(axis=(1, 2)).max() < 1.2 * thermal
     assert header(prefix, "cube-image")["RESTFRQ"] == 1e9
-    assert read(prefix, "moment1")[40, 22] == pytest.approx(-C / 1e3 * 14 * STEP / 1e9, abs=1)
+    assert read(prefix, "moment1")[40, 22] == pytest.approx(-C / 1e3 * 8 * STEP / 1e9, abs=1)
+
+
+def test_a_faint_wide_line_gains_from_its_neighbours(imager, caplog):
+    emission = 0.045 * np.exp(-(((np.arange(30) - 15) / 4) ** 2) / 2)
+    ms = imager.ms(with_lines((), emission, 0 * emission))
+    truth = emission[:, None, None] * gaussian(2.355 * CLOUD.width, 22, 40) / (2 * np.pi * CLOUD.width**2)
+    with caplog.at_level("INFO"):
+        prefix = imager.image(ms, **CUBE)
+    alone = imager.image(ms, join_bands=False, channels="13~17", **CUBE)
+    errors = [
+        np.linalg.norm(model - truth[13:18])
+        for model in (read(prefix, "cube-model")[13:18], read(alone, "cube-model"))
+    ]
+    assert "the lines are smooth over" in caplog.text and errors[0] < 0.7 * errors[1]
 
 
 def test_the_continuum_of_the_line_free_bands_is_subtracted_on_workers(imager):
-    options = {"line_free": "0~3,21~23", "subtract_continuum": True, "workers": 2}
+    options = {"line_free": "0~3,12~13", "subtract_continuum": True, "workers": 2}
     prefix = imager.image(with_lines(), **CUBE | options)
     assert_lines(prefix, 0)
     assert spectrum_at(read(prefix, "cube-continuum"), QUASAR, 7) == pytest.approx(QUASAR.flux, rel=0.01)
@@ -61,8 +77,17 @@ def test_data_without_their_continuum_are_modelled_and_a_stopped_run_resumes(ima
     ms, prefix = imager.ms(with_lines(continuum=())), imager.name()
     whole = imager.image(ms, weight="natural", **CUBE)
     assert_lines(whole, 0)
-    interrupted(monkeypatch, 90, pfb_airi.image, ms=ms, prefix=prefix, **GRID | CUBE)
-    assert list(imager.folder.glob("*-smooth-checkpoint*"))
+    original, calls = BandFitter.line, count()
+
+    def stopping(*arguments):
+        if next(calls) == 9:
+            raise InterruptError("stopped")
+        return original(*arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(InterruptError):
+        patch.setattr(BandFitter, "line", stopping)
+        pfb_airi.image(ms=ms, prefix=prefix, **GRID | CUBE)
+    assert list(imager.folder.glob("*-line-checkpoint*"))
     pfb_airi.image(ms=ms, prefix=prefix, **GRID | CUBE)
     assert np.array_equal(read(prefix, "cube-model"), read(whole, "cube-model"))
     assert not list(imager.folder.glob("*checkpoint*"))
@@ -88,7 +113,7 @@ def test_a_negative_sky_is_modelled_in_one_band(imager, algorithm):
         ({"subtract_continuum": True}, "give --bands"),
         ({"bands": 4, "line_free": "2~4"}, "names band 4, but the bands are 0~3"),
         ({"bands": 4, "subtract_continuum": True, "stokes": "IQ"}, "Stokes I only"),
-        ({"bands": 3, "cube": True}, "evenly spaced"),
+        ({"bands": 5, "cube": True}, "evenly spaced"),
     ],
 )
 def test_impossible_cubes_are_refused(imager, options, message):

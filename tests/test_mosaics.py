@@ -97,11 +97,14 @@ def test_the_operator_is_its_own_adjoint_and_a_point_has_one_response_everywhere
         assert operator.image_of(point)[y, x] == pytest.approx(1, abs=0.02)
 
 
-def test_the_default_grid_holds_every_pointing_and_the_beam_follows_the_telescope(imager, caplog):
+def test_the_default_grid_holds_every_pointing_and_an_unknown_telescope_gets_a_gaussian(imager):
     prefix = imager.grid(ms := mosaic(imager, times=6), {"field": "all"}, size=None, scale="4arcsec")
     sensitivity = read(prefix, "sensitivity")
-    assert sensitivity.shape[1] > sensitivity.shape[0] and "Gaussian of 1.13" in caplog.text
+    assert sensitivity.shape[1] > sensitivity.shape[0]
     assert max(sensitivity[[0, -1]].max(), sensitivity[:, [0, -1]].max()) < 0.12
-    assert header(prefix, "dirty")["NPOINTNG"] == 3
+    assert (
+        header(prefix, "dirty")["NPOINTNG"] == 3
+        and GridStore.open(prefix.with_suffix(".grid")).primary_beam == "auto"
+    )
     with pytest.raises(InputError, match="--field all"):
         imager.grid(ms)

@@ -199,7 +199,7 @@ def test_the_pointing_comes_from_the_header(run, keys):
 
 def test_several_pointings_are_not_corrected_with_one_beam(imager):
     sets = [imager.ms(observe(), sky=Sky([(5.3, -0.9 + shift)])) for shift in (0, 1e-3)]
-    prefix = imager.image(sets, bands=2, algorithm="usara", max_iterations=8)
+    prefix = imager.image(sets, bands=2, algorithm="usara", max_iterations=8, primary_beam="none")
     (regions := imager.folder / "a.reg").write_text("circle(41,23,5)")
     for command, options in (
         (pfb_airi.restore, {"grid": f"{prefix}.grid"}),

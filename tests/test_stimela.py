@@ -11,7 +11,7 @@ import pytest
 import yaml
 from astropy.table import Table
 from conftest import ROOT, command, cosines, needs_wsclean, observe, read, write_ms
-from test_lines import ABSORPTION, EMISSION, with_lines
+from test_lines import with_lines
 from test_mosaics import mosaic
 from test_polarisation import polarised
 
@@ -148,7 +148,10 @@ def test_compare_recipe(tmp_path):
     ],
 )
 def test_polarisation_cube_and_mosaic_recipes(imager, recipe, made, kind):
-    data = {"polarisation": polarised(times=8), "cube": with_lines((), EMISSION[11:18] * 0, ABSORPTION[2:9])}
+    data = {
+        "polarisation": polarised(times=8),
+        "cube": with_lines((), np.zeros(7), -0.3 * (np.arange(7) == 3)),
+    }
     ms, folder = imager.ms(data[recipe]) if recipe in data else mosaic(imager, times=9), imager.folder
     (folder / "a.reg").write_text("circle(40,22,9)\n")
     words = [f"ms={ms}", "prefix=out/a", "size=64", "scale=8asec", "threads=1", "regions=a.reg"]

@@ -49,7 +49,7 @@ def _solve(job: Job, gridding: Cluster | None, intensity: _Intensity, threads: i
         # The parameters usually have the same weights, and so can share their PSFs.
         if not (fitters and fitters[0].has_weights_of(fitter)):
             fitters[:] = [fitter]
-        fit = fitters[0].signed(dirty, guide / factor)
+        fit = fitters[0].guided(dirty, guide / factor)
         return replace(fit, model=fit.model * factor, residual=fit.residual * factor)
 
     with working(job, threads):

@@ -15,12 +15,13 @@ from pfb_airi.data.term import VisibilityTerm
 from pfb_airi.fitting.least_squares import Baselines
 from pfb_airi.interfaces import Hessian
 from pfb_airi.operators.detection import noise_peak, significance
+from pfb_airi.operators.noise import robust_rms
 from pfb_airi.products import model_image
 from pfb_airi.runs.job import Job
 from pfb_airi.runs.setup import Run, choose_hardware, data_term
 from pfb_airi.solver.fraction import fit_fraction
 
-# A negative peak under this share of the positive one may be only a sidelobe, or the bowl round a source.
+# A peak under this share of one of the other sign may be only its sidelobe, or the bowl round a source.
 DEEPEST_BOWL = 0.5
 
 
@@ -71,12 +72,17 @@ class BandFitter:
         """A model that was made in another way, and its residual."""
         return ImageFit(model, dirty - self.data.measurement.image_of(model))
 
-    def _signs(self, residual: Array) -> tuple[bool, bool]:
-        """Whether there is significant emission, and whether there is absorption."""
-        found = significance(residual, self.data.band.image_noise, self.beam)
+    def _signs(self, image: Array, noise: float) -> list[int]:
+        """1 if the image has significant emission, and -1 if it has a significant trough."""
+        found = significance(image, noise, self.beam)
         found *= 1 if (mask := self.job.mask()) is None else mask
-        highest, lowest, least = float(found.max()), float(-found.min()), noise_peak(found.size)
-        return highest > least, lowest > max(least, DEEPEST_BOWL * highest)
+        peaks = {1: float(found.max()), -1: float(-found.min())}
+        least = max(noise_peak(found.size), DEEPEST_BOWL * max(peaks.values()))
+        return [sign for sign, peak in peaks.items() if peak > least]
+
+    def _has_more(self, fit: ImageFit) -> bool:
+        """Whether anything stands out of a residual, whose rms may be that of errors in the data."""
+        return bool(self._signs(fit.residual, max(self.data.band.image_noise, robust_rms(fit.residual))))
 
     def _deconvolved(self, dirty: Array, signed: bool) -> ImageFit:
         """With the algorithm's own prior."""
@@ -110,29 +116,31 @@ class BandFitter:
             model * np.float32(unit), residual * np.float32(data.residual_unit), fit.iterations, fit.converged
         )
 
-    def signed(self, dirty: Array, guide: Array, emission_is_positive: bool = False) -> ImageFit:
-        """The sum of a part that follows `guide`, a model in Jy/pixel, and of a free one if any is left.
+    def _free(self, dirty: Array) -> ImageFit:
+        """Holding an image to one sign recovers more of it, so that is done unless it shows both."""
+        signs = self._signs(dirty, self.data.band.image_noise)
+        if len(signs) != 1 or self.job.algorithm.published:
+            return self._deconvolved(dirty, signed=True) if signs else self.nothing(dirty)
+        fit = self._deconvolved(dirty * signs[0], signed=False)
+        fit = replace(fit, model=fit.model * signs[0], residual=fit.residual * signs[0])
+        return fit.then(self._deconvolved(fit.residual, signed=True)) if self._has_more(fit) else fit
 
-        With `emission_is_positive`, the free part is held positive unless absorption is left for it.
-        """
-        guided = bool(guide.any()) and not self.job.algorithm.published
-        first = self._following(dirty, guide) if guided else self.nothing(dirty)
-        emission, absorption = self._signs(first.residual)
-        if not (emission or absorption):
+    def guided(self, dirty: Array, guide: Array) -> ImageFit:
+        """The sum of a part that follows `guide`, a model in Jy/pixel, and of a free one if any is left."""
+        if not guide.any() or self.job.algorithm.published:
+            return self._free(dirty)
+        first = self._following(dirty, guide)
+        if not (free := self._free(first.residual)).iterations:
             return first
-        free = self._deconvolved(first.residual, signed=absorption or not emission_is_positive)
-        if not guided:
-            return free
         # The first part has taken in sidelobes of the free one, so it is fitted again without them.
         rest = dirty - first.residual + free.residual
         return replace(free, iterations=first.iterations + free.iterations).then(self._following(rest, guide))
 
     def line(self, dirty: Array, continuum: Array) -> ImageFit:
-        """Only absorption follows the continuum. Holding emission positive recovers more of it."""
-        return self.signed(dirty, continuum * self._signs(dirty)[1], emission_is_positive=True)
+        """Only absorption follows the continuum."""
+        absorbed = -1 in self._signs(dirty, self.data.band.image_noise)
+        return self.guided(dirty, continuum) if absorbed else self._free(dirty)
 
     def completed(self, fit: ImageFit, continuum: Array) -> ImageFit:
         """With whatever its residual still shows."""
-        if not any(self._signs(fit.residual)):
-            return fit
-        return fit.then(self.signed(fit.residual, continuum + fit.model))
+        return fit.then(self.guided(fit.residual, continuum + fit.model)) if self._has_more(fit) else fit
