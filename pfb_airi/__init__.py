@@ -4,11 +4,16 @@ Each command is a function of the same name and arguments: `pfb_airi.image(ms=..
 Stimela imports this package to find the cabs, so it loads nothing until a command is asked for.
 """
 
+import os
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
 from pfb_airi.version import VERSION as __version__  # noqa: F401
+
+# By default, torch's threads spin while they wait for each other, which is very slow if the cores are busy.
+# OpenMP reads this when torch is first imported.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
 def _commands() -> dict[str, Any]:

@@ -59,7 +59,7 @@ def test_the_sky_is_recovered_without_the_beams_and_degrid_leaves_noise(imager, 
 def test_the_beams_change_across_a_wide_band_and_leave_the_true_spectra(imager):
     sources = [Source(70.4, 50.3, 1.0, 0.8), Source(37.2, 62.6, 1.0, -0.3)]
     prefix = imager.image(
-        mosaic(imager, sources, start=8e8, step=6e7, channels=8, extent=800), bands=2, workers=2, **GRID
+        mosaic(imager, sources, start=8e8, step=6e7, channels=8, extent=800), bands=2, **GRID
     )
     for band in imager.summary["bands"]:
         assert band["residual_rms"] < 1.15 * band["thermal_rms"]
@@ -70,9 +70,9 @@ def test_the_beams_change_across_a_wide_band_and_leave_the_true_spectra(imager):
             assert found == pytest.approx(source.at(band["frequency"]), rel=0.02)
 
 
-def test_a_polarised_mosaic_keeps_its_fractions(imager):
+def test_a_polarised_mosaic_keeps_its_fractions_on_workers(imager):
     ms = mosaic(imager, correlations=("RR", "LL"), response=(0.8, 1.2))
-    model = read(imager.image(ms, stokes="IV", **GRID), "V-model-pb")
+    model = read(imager.image(ms, stokes="IV", workers=2, **GRID), "V-model-pb")
     for source in POINTS:
         assert flux_near(model, round(source.x), round(source.y), 8) == pytest.approx(
             -0.2 * source.flux, rel=0.05

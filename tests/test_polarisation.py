@@ -59,7 +59,7 @@ def test_gains_and_outliers_that_stokes_i_found_are_taken_out(imager):
 def test_faraday_rotation_does_not_depolarise_the_bands(imager):
     sky, measure = {"I": SKY["I"][:1], "Q": [Source(*CORE, 0.2)]}, 150.0
     window = polarised(sky=sky, rotation_measure=measure, channels=6, step=3e7)
-    prefix = imager.image(window, stokes="QU", bands="all", cube=True, workers=2)
+    prefix = imager.image(window, stokes="QU", bands="all", cube=True)
     q, u = (read(prefix, f"cube-{letter}-model")[:, 14:31, 32:49].sum(axis=(1, 2)) for letter in "QU")
     expected = 0.2 * np.exp(2j * measure * (C / window.frequency) ** 2)
     assert np.abs(expected.mean()) < 0.1 and np.abs(q + 1j * u - expected).max() < 0.01

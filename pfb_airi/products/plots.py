@@ -111,7 +111,7 @@ def sky_panel(
     bar = figure.colorbar(
         drawn,
         figure.add_axes((0.865, 0.12, 0.02, 0.83)),
-        format=FuncFormatter(lambda value, _: f"{value:.2g}"),
+        format=FuncFormatter(lambda value, _: f"{value:.5g}"),
     )
     bar.ax.tick_params(labelsize=8)
     bar.set_label(unit, size=9)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from scipy import ndimage
@@ -99,6 +100,8 @@ class LineFinder:
         knots = self.residuals.knots(smoothing) if smoothing.width else []
         found += [band for band in knots if self._significance(band, smoothing).max() > DETECTED]
         # A line that spans several bands has wings, which must be kept out of the continuum too.
-        distance = np.abs(np.subtract.outer(bands, found)).min(axis=1)
-        wings = max(2 * smoothing.width, min(len(found) // 3, WINGS))
-        return Lines(np.array(bands)[distance <= min(wings, distance.max() / 2)].tolist(), smoothing)
+        found = sorted(set(found))
+        wide = [band for pair in pairwise(found) for band in pair if pair[1] - pair[0] <= smoothing.stride]
+        distance = np.abs(np.subtract.outer(bands, wide)).min(axis=1, initial=len(self.residuals.store.bands))
+        wings = min(max(2 * smoothing.width, min(len(wide) // 6, WINGS)), distance.max() / 2)
+        return Lines(sorted({*found, *np.array(bands)[distance <= wings].tolist()}), smoothing)
