@@ -17,7 +17,8 @@ from pfb_airi.operators.gains import Calibration, corrected, nearest_interval
 
 Strip = tuple[Rows, ...]  # the same rows of one window, in neighbouring bands
 PIECE_SAMPLES = 2**18
-HELD_SAMPLES = 2**22  # of small blocks, which stay in memory together
+MOST_BANDS = 32  # in one strip, so that a cube's blocks do not grow with its channels
+HELD_SAMPLES = 2**21  # of small blocks, which stay in memory together
 _held = threading.local()  # the samples that this thread read last
 
 
@@ -37,6 +38,7 @@ class Block:
     path: Path
     stamp: int  # tells this store from an earlier one of the same name
     strips: tuple[Strip, ...]
+    of_cube: bool = False  # whether it is one of very many bands
 
     @property
     def samples(self) -> int:
@@ -150,7 +152,8 @@ def _strips(parts: Sequence[Rows], limit: int) -> Iterator[Strip]:
     windows: dict[str, list[list[Rows]]] = defaultdict(lambda: [[]])
     for part in parts:
         groups = windows[part.row_group]
-        if sum(other.channels for other in groups[-1]) + part.channels > stores.MOST_CHANNELS:
+        channels = sum(other.channels for other in groups[-1]) + part.channels
+        if channels > stores.MOST_CHANNELS or len(groups[-1]) == MOST_BANDS:
             groups.append([])
         groups[-1].append(part)
     for group in (group for groups in windows.values() for group in groups):
@@ -187,7 +190,7 @@ def divide(
     for rows in parts:
         pointings[pointing_of_set[rows.set_index] if pointing_of_set else 0].append(rows)
     return [
-        Block(store.path, store.path.stat().st_mtime_ns, tuple(group))
+        Block(store.path, store.path.stat().st_mtime_ns, tuple(group), len(bands) > 2 * MOST_BANDS)
         for own in pointings.values()
         for group in _packed(_strips(own, limit), store.geometry.pixels, limit, workers)
     ]

@@ -25,7 +25,7 @@ from pfb_airi.sky import Components
 Images = tuple[Cutout | None, Array]  # a stack of them, and the part of the grid that they cover if not all
 FLAT = SpectralBasis(1.0, 1.0, np.ones((1, 1)), np.ones(1))
 MOST_KEPT_SAMPLES = 2**27  # of residuals that a thread keeps, so that it need not predict one sky twice
-BAND_PIXELS, MOST_BANDS = 2**26, 32  # of the bands' residual images that are made in one pass over the data
+BAND_PIXELS = 2**26  # of the bands' residual images that are made in one pass over the data
 _kept = threading.local()
 
 
@@ -120,7 +120,8 @@ def _uncalibrated_residual(samples: Samples, sky: Prediction, threads: int) -> A
     if (residual := _kept.less_planes.get(samples.block)) is None:
         residual = sky.of_planes(samples, threads)
         np.subtract(samples.data, residual, out=residual)
-        if sum(kept.size for kept in _kept.less_planes.values()) < MOST_KEPT_SAMPLES:
+        most = blocks.HELD_SAMPLES if samples.block.of_cube else MOST_KEPT_SAMPLES
+        if sum(kept.size for kept in _kept.less_planes.values()) < most:
             _kept.less_planes[samples.block] = residual
     if not len(sky.components):
         return residual
@@ -274,7 +275,7 @@ class Measurement:
     def band_residuals(self, sky: Prediction) -> Iterator[tuple[int, Array]]:
         """Each band and its own residual image, with few of those in memory at once."""
         # In a mosaic, each band has a sensitivity of its own.
-        step = 1 if self.mosaic else min(max(1, BAND_PIXELS // self.store.geometry.pixels), MOST_BANDS)
+        step = 1 if self.mosaic else min(max(1, BAND_PIXELS // self.store.geometry.pixels), blocks.MOST_BANDS)
         for start in range(0, len(self.bands), step):
             some = self
             if len(self.bands) > step:
