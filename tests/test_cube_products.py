@@ -1,5 +1,7 @@
 """Restoring and measuring polarised runs, cubes and mosaics of known skies."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from astropy import units
@@ -112,11 +114,24 @@ def test_polarised_runs_are_restored_and_measured_with_their_signs(tmp_path, cub
     assert read(prefix, "MFS-V-model-pb")[40, 20] == pytest.approx(-0.05 * spectrum.mean(), rel=0.02)
     rows = fluxes(tmp_path, [(20, 40)], prefix=prefix)
     assert {row["stokes"]: row["flux"] for row in rows if row["band"] == "0"} == pytest.approx(sky, abs=0.006)
+    assert (
+        rows[0]["alpha"] == pytest.approx(0.7, abs=3 * rows[0]["alpha_error"])
+        and rows[0]["alpha_error"] < 0.1
+    )
     pfb_airi.spectral_index(prefix=prefix)
     assert read(prefix, "alpha")[40, 20] == pytest.approx(0.7, abs=0.02)
     if cube:
         pfb_airi.report(prefix=prefix)
         assert "Electric vectors over Stokes I" in images.after(prefix, "report.html").read_text()
+
+
+def test_a_region_that_the_shortest_baseline_cannot_measure_gets_a_warning(tmp_path, caplog):
+    store = make_store(tmp_path / "grid")
+    for fringe, warned in ((40, False), (25, True)):  # in pixels; the region is 18 across
+        own = replace(store, bands=[replace(store.bands[0], shortest_baseline=1 / (fringe * 8 * ARCSEC))])
+        prefix = write_run(tmp_path / "run", own, {"model": [point(20, 40)], "residual": noise(1)})
+        fluxes(tmp_path, [(20, 40)], prefix=prefix)
+        assert ("the shortest baseline measures emission only up to 120 arcsec" in caplog.text) == warned
 
 
 def test_a_mosaic_is_corrected_by_its_sensitivity(tmp_path):

@@ -38,6 +38,7 @@ NOISE_AREA = "NOISAREA"  # the area over which the noise is correlated, in beams
 CHECKSUM = "PIXELSUM"  # of the pixels, coordinates and unit as written: it shows whether they were edited
 MOSAIC = "MOSAICPB"  # marks a mosaic, and names the primary beams that were in its operator
 DISH = "DISHDIAM"
+SHORTEST_BASELINE = "MINUV"
 BEAM_CARDS = ("BMAJ", "BMIN", "BPA")
 CHANNEL_TABLE = "CHANNELS"  # of a cube of ours: a column for each card that differs between its planes
 # That table's columns for the cards that a band's own file would have, which describe its unflagged data.

@@ -12,7 +12,7 @@ from pfb_airi.core import Array, Band
 from pfb_airi.io.atomic import Stage, staged
 from pfb_airi.io.claims import current_claim
 from pfb_airi.io.finding import find_bands, find_combined, find_stokes  # noqa: F401
-from pfb_airi.io.fits import MOSAIC, make_header, write_plane
+from pfb_airi.io.fits import MOSAIC, SHORTEST_BASELINE, make_header, write_plane
 from pfb_airi.io.names import MFS, ImageNames, after, image_path, named_images
 from pfb_airi.io.stores import GridStore
 
@@ -76,6 +76,7 @@ def band_cards(store: GridStore, band: int) -> dict[str, tuple[float, str]]:
     cards = {
         "IMGWT": (sum(item.mfs_weight for item in bands), "[beam2/Jy2] 1 / thermal variance; 0: no data")
     }
+    cards[SHORTEST_BASELINE] = min(item.shortest_baseline for item in bands), "[lambda] shortest baseline"
     if all(item.highest for item in bands):
         cards["BANDLOW"] = (min(item.lowest for item in bands), "[Hz] lower edge, with flagged channels")
         cards["BANDHIGH"] = (max(item.highest for item in bands), "[Hz] upper edge, with flagged channels")

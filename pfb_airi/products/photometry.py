@@ -8,21 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from pfb_airi.core import LIGHT_SPEED, Array
+from pfb_airi.core import ARCSEC, LIGHT_SPEED, Array
 from pfb_airi.errors import InputError
 from pfb_airi.io.finding import beside
-from pfb_airi.io.fits import NOISE_AREA, Plane
+from pfb_airi.io.fits import NOISE_AREA, SHORTEST_BASELINE, Plane
 from pfb_airi.io.names import MFS
 from pfb_airi.io.region_files import Aperture, apertures
 from pfb_airi.operators.doppler import velocity_at
 from pfb_airi.operators.noise import robust_rms
 from pfb_airi.products import beams
+from pfb_airi.products.power_law import fit_power_law
 from pfb_airi.products.primary_beam import primary_beam
 from pfb_airi.products.run_images import Measured
 from pfb_airi.products.solved_images import CONTINUUM_CARD
 
 log = logging.getLogger(__name__)
 Row = dict[str, Any]
+LARGEST_SCALE = 0.6  # in fringes of the shortest baseline: the usual limit on what an array can measure
 
 
 def _residual_flux(model: Plane) -> Array:
@@ -56,6 +58,33 @@ def _rest_frequency(plane: Plane) -> float:
 def _channel_width(plane: Plane) -> float:
     """In hertz, flagged parts and all."""
     return abs(plane.header.get("BANDHIGH", 0) - plane.header.get("BANDLOW", 0) or plane.channel_step)
+
+
+def _warn_if_too_large(rows: list[Row], plane: Plane) -> None:
+    if not (shortest := plane.header.get(SHORTEST_BASELINE)):
+        return
+    for row in rows:
+        if (width := 2 * math.sqrt(row["pixels"] * plane.pixel_area / math.pi)) > LARGEST_SCALE / shortest:
+            log.warning(
+                "%s is %.3g arcsec across, but the shortest baseline measures emission only up to %.3g "
+                "arcsec, so smooth emission that fills it may be missing from its flux",
+                row["region"],
+                width / ARCSEC,
+                LARGEST_SCALE / shortest / ARCSEC,
+            )
+
+
+def _add_spectral_indices(found: list[list[Row]]) -> None:
+    """Give every row the index of the power law through its region's fluxes in the bands."""
+    bands = [rows for rows in found if rows[0]["band"] != "MFS" and rows[0]["frequency"] > 0]
+    if len({rows[0]["frequency"] for rows in bands}) < 2:
+        return
+    flux, error = (np.array([[row[name] for row in rows] for rows in bands]) for name in ("flux", "error"))
+    error[error == 0] = np.nan
+    alphas, errors = fit_power_law(flux, error, np.array([rows[0]["frequency"] for rows in bands]))
+    for rows in found:
+        for row, alpha, alpha_error in zip(rows, alphas.tolist(), errors.tolist(), strict=True):
+            row |= {"alpha": alpha, "alpha_error": alpha_error}
 
 
 @dataclass(frozen=True)
@@ -133,6 +162,10 @@ class Photometry:
                         "line_flux": line * width,
                         "line_error": row["error"] * width,
                     }
+        if found:
+            _warn_if_too_large(found[-1], items[-1].plane)
+        if not (channels or any(CONTINUUM_CARD in item.plane.header for item in items)):
+            _add_spectral_indices(found)
         if len(channels) > 1:
             found.append([_integral(rows) for rows in zip(*channels, strict=True)])
         for row in (row for rows in found for row in rows):

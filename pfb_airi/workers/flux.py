@@ -87,11 +87,12 @@ def run(options: FluxOptions) -> dict[str, Any]:
     units = {name: unit for name, unit in (UNITS | LINE_UNITS).items() if name in names}
     table = Table({name: [row.get(name, math.nan) for row in rows] for name in names}, units=units)
     _write(table, output)
-    for name in units:
+    for name in {*units, "alpha", "alpha_error"} & set(names):
         table[name].format = ".6g"
     if len(table) > MOST_SHOWN and len(totals := table[[not band.isdigit() for band in table["band"]]]):
         log.info("the %d rows of single bands are only in %s", len(table) - len(totals), output)
         table = totals
+    log.info("the errors are those of the noise alone: not of the prior, or of scales that are not measured")
     shown, encoding = "\n".join(table.pformat(max_lines=-1, max_width=-1)), sys.stdout.encoding or "utf-8"
     print(shown.encode(encoding, "backslashreplace").decode(encoding))  # a label may not fit the locale
     return {"rows": rows}

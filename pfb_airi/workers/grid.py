@@ -28,6 +28,7 @@ from pfb_airi.io.stores import GridStore, VisStore
 from pfb_airi.operators.weighting import Weighting
 from pfb_airi.options.declare import recorded
 from pfb_airi.options.imaging import Gridding, GridOptions
+from pfb_airi.products.primary_beam import check_pointings
 from pfb_airi.products.psf_beams import psf_beams
 from pfb_airi.progress import MOST_LOGGED, progress
 from pfb_airi.resources import require_memory
@@ -42,10 +43,9 @@ def mosaic_beam(vis: VisStore, options: Gridding) -> str | None:
     """The primary beam that the operator applies to each pointing; None unless the data are a mosaic."""
     if vis.observation.pointings == 1:
         return None
-    if (choice := (options.primary_beam or "auto").lower()) == "none" or not vis.sets:
-        log.warning("joining %d pointings without their primary beams", vis.observation.pointings)
-        return None
-    return choice
+    check_pointings(options.primary_beam, vis.observation)
+    choice = (options.primary_beam or "auto").lower()
+    return choice if choice != "none" and vis.sets else None
 
 
 def _pointings(vis: VisStore, beam: str | None) -> Pointings | None:
@@ -179,6 +179,8 @@ def run(options: GridOptions) -> dict[str, Any]:
     if pointings := _pointings(vis, beam):
         models = ", ".join(dict.fromkeys(item.model for item in pointings.beams))
         log.info("a mosaic of %d pointings, with the primary beam %s", len(pointings.beams), models)
+    elif vis.observation.pointings > 1:
+        log.warning("joining %d pointings without their primary beams", vis.observation.pointings)
     needed = gridding_bytes(geometry, max(band.samples for band in vis.bands)) * (options.workers or 1)
     require_memory(
         needed,
