@@ -68,7 +68,7 @@ USARA = Algorithm(
     lambda setting, published: SaraPrior(setting.hardware.devices[0], setting.noise, published),
     bytes_per_pixel=260,
 )
-PUBLISHED_SCHEDULE = Schedule(round=1, tolerance=1e-5, step_size=PUBLISHED_STEP, prior_bias=0.12)
+PUBLISHED_SCHEDULE = Schedule(round=1, tolerance=1e-5, step_size=PUBLISHED_STEP)
 
 
 def choose_algorithm(name: str, published: bool) -> Algorithm:

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from denoising import denoise, noisy_sky
-from onnx import TensorProto, helper, numpy_helper, save
+from onnx import TensorProto, helper, load, numpy_helper, save
 
 from pfb_airi.errors import InputError
 from pfb_airi.priors import shelf
@@ -88,6 +88,16 @@ def test_the_shipped_shelf():
         members[shelf.nearest_below(members, level)].noise_level for level in (1e-9, 3.9e-5, 4e-5, 1e-4)
     ]
     assert chosen == [members[0].noise_level, 2e-5, 4e-5, 8e-5]
+
+
+def test_torch_runs_an_onnx_dncnn_as_onnxruntime_does(tmp_path):
+    export_onnx(small_dncnn(), path := tmp_path / "net.onnx")
+    network, image = shelf.Member(1e-3, path).load(), noisy_sky(40, 30)[1][None, None]
+    np.testing.assert_allclose(network.in_torch(image.device)(image), network(image), atol=1e-3)
+    model = load(path)
+    model.graph.node[-1].op_type = "Softplus"
+    save(model, path)
+    assert shelf.Member(1e-3, path).load().in_torch(image.device) is None
 
 
 def test_onnx_shelf_at_any_size(tmp_path):

@@ -60,7 +60,7 @@ def test_a_blend_of_two_networks_is_recorded():
     )
     prior.denoiser(0 * sky, image, NoiseLevel(continuation=2), Positive())
     assert prior.summary()["denoiser_shares"] == {names[0]: 1}
-    for _ in range(2):
+    for _ in range(3):  # the peak is steady from the second
         prior.denoiser(sky / 10, image, NoiseLevel(), Positive())
     left = (1 - DAMPING) ** 2
     assert prior.summary()["denoiser_shares"] == {names[0]: left, names[-1]: 1 - left}

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from pfb_airi.core import PUBLISHED_STEP, Array
@@ -13,6 +14,7 @@ from pfb_airi.interfaces import Constraint, Denoiser, NoiseLevel, Saved
 from pfb_airi.priors.conditions import conditions
 from pfb_airi.priors.debiasing import revised_debias
 from pfb_airi.priors.freezing import Freezing
+from pfb_airi.priors.mirrors import ORIENTATIONS
 from pfb_airi.priors.pedestal import pedestal_threshold
 from pfb_airi.priors.planes import FixedDenoiser
 from pfb_airi.priors.runner import Hardware, Runner
@@ -24,7 +26,9 @@ log = logging.getLogger(__name__)
 # neither the data nor the denoiser determine then has one fixed point, and does not creep.
 FROZEN_PULL = 0.015
 PUBLISHED_WEIGHT = 0.2  # of new logits in the published iteration, whose long step would make them alternate
-PEAK_CHANGE = 0.1  # the choice of network is revised when the peak has moved by this share
+STEADY_PEAK = (
+    0.1  # as published, the model's peak chooses the network once a round moves it by less than this
+)
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,8 @@ class Coverage:
 class LearnedPrior:
     """An `ImagePrior`. `peak` is the dirty image's, in units of the thermal noise level.
 
-    In the `published` iteration, which has no rounds, a compact network's denoiser is never frozen.
+    In the `published` iteration, which has no rounds, a DnCNN sees the image flipped and turned at random,
+    and a compact network's denoiser is never frozen.
     """
 
     def __init__(
@@ -55,6 +60,7 @@ class LearnedPrior:
         self.load = lru_cache(1)(lambda index: Runner(members[index], hardware))
         self.conditions = lru_cache(1)(partial(conditions, coverage.signal, coverage.thermal))
         self.chosen, self.freezing = -1, Freezing()
+        self.last_peak, self.draws = peak, 0  # `draws` counts the random orientations so far
         self.shares: dict[str, float] = {}  # of each member in the running mean, by its place on the shelf
 
     @property
@@ -62,10 +68,10 @@ class LearnedPrior:
         return self.load(self.chosen)
 
     def _choose_network(self, model: Tensor, noise: NoiseLevel) -> None:
-        if len(self.members) > 1 and noise.continuation == 1:
-            peak = float(model.abs().max())
-            if peak > 0 and abs(math.log(peak / max(self.peak, 1e-30))) > PEAK_CHANGE:
-                self.peak = peak
+        if len(self.members) > 1:
+            before, self.last_peak = self.last_peak, float(model.abs().max())
+            if noise.continuation == 1 and abs(self.last_peak - before) < STEADY_PEAK * before:
+                self.peak = self.last_peak
         chosen = nearest_below(self.members, noise.final / max(self.peak, 1e-30))
         if chosen != self.chosen:
             name = self.members[chosen].path.name
@@ -104,21 +110,28 @@ class LearnedPrior:
             shrinkage.threshold.addcmul_(padded(freezing.debias), shrinkage.keep, value=-1)
         return shrinkage
 
+    def _dncnn(self, level: float, constraint: Constraint) -> Denoiser:
+        self.freezing, self.shares = Freezing(), {str(self.chosen): 1.0}
+        runner, turn = self.runner, 0
+        if self.published:  # the count is the seed, so a resumed run draws the same orientations
+            self.draws += 1
+            turn = int(np.random.default_rng(self.draws).integers(ORIENTATIONS))
+
+        def denoise(image: Tensor) -> Tensor:
+            result = runner.denoise(level, image[None, None], turn)
+            if constraint.signed:
+                result = result - runner.denoise(level, -image[None, None], turn)
+            return constraint.project(result[0, 0])
+
+        return FixedDenoiser(denoise, PUBLISHED_STEP)
+
     def denoiser(self, model: Tensor, stepped: Tensor, noise: NoiseLevel, constraint: Constraint) -> Denoiser:
         pixels = 0, 0, slice(model.shape[0]), slice(model.shape[1])  # of an image that was padded
         final = noise.continuation == 1
         if weight := PUBLISHED_WEIGHT if self.published else self.freezing.next_weight(model, stepped, final):
             self._choose_network(model, noise)
-            if not (runner := self.runner).compact:
-                self.freezing, self.shares = Freezing(), {str(self.chosen): 1.0}
-
-                def apply(image: Tensor) -> Tensor:
-                    result = runner.denoise(noise.current, image[None, None])
-                    if constraint.signed:
-                        result = result - runner.denoise(noise.current, -image[None, None])
-                    return constraint.project(result[pixels])
-
-                return FixedDenoiser(apply, PUBLISHED_STEP)
+            if not self.runner.compact:
+                return self._dncnn(noise.current, constraint)
             self._run_network(model, stepped, noise, weight, constraint.signed)
         shrinkage, frozen_model = self._shrinkage(model, noise), self.freezing.frozen_model
 
@@ -135,13 +148,13 @@ class LearnedPrior:
         return bool(self.freezing.logits) and not self.published and self.freezing.frozen_model is None
 
     def state(self) -> Saved:
-        own = {"peak": self.peak, "chosen": self.chosen, "shares": self.shares}
+        own = {name: getattr(self, name) for name in ("peak", "last_peak", "draws", "chosen", "shares")}
         return own | {"freezing": self.freezing.state()}
 
     def restore(self, state: Saved) -> None:
         self.freezing = Freezing.restored(state["freezing"]) if state else Freezing()
-        if state:
-            self.peak, self.chosen, self.shares = state["peak"], state["chosen"], state["shares"]
+        for name in state.keys() - {"freezing"}:
+            setattr(self, name, state[name])
 
     def summary(self) -> dict[str, Any]:
         """The network with the largest share in the final denoiser, and every share of 1% or more."""

@@ -22,6 +22,12 @@ def mirror(images: Tensor, turn: int) -> Tensor:
     return (images.mT if turn & 2 else images).flip(_FLIPS[turn])
 
 
+def unmirror(images: Tensor, turn: int) -> Tensor:
+    """The inverse of `mirror`."""
+    flipped = images.flip(_FLIPS[turn])
+    return flipped.mT if turn & 2 else flipped
+
+
 def _exchange(kernels: Tensor, turn: int) -> Tensor:
     """The signed permutation that takes a set of kernels to their mirror images."""
     kernels = F.normalize(kernels.flatten(1)).view(kernels.shape)

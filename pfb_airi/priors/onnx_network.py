@@ -1,15 +1,20 @@
 """Fully convolutional ONNX denoisers, such as the AIRI authors publish."""
 
+from functools import cache, partial
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from pfb_airi.errors import InputError
+from pfb_airi.priors.onnx_layers import in_torch
 
 
 class OnnxNetwork:
-    """Runs on the CPU, at any image size: the size that the file was exported at is ignored."""
+    """Runs at any image size: the size that the file was exported at is ignored.
+
+    On a GPU, torch runs the layers of a DnCNN. Anything else goes to onnxruntime, on the CPU.
+    """
 
     multiple = 1
 
@@ -41,10 +46,13 @@ class OnnxNetwork:
             self.session = onnxruntime.InferenceSession(
                 model.SerializeToString(), options, ["CPUExecutionProvider"]
             )
+            self.in_torch = cache(partial(in_torch, model.graph, self.input.name))
             self(torch.zeros(1, 1, 18, 22))
         except Exception as error:  # protobuf, onnx and onnxruntime share no narrower base
             raise InputError(f"cannot use {path} as a convolutional ONNX denoiser: {error}") from error
 
     def __call__(self, image: Tensor) -> Tensor:
+        if image.is_cuda and (layers := self.in_torch(image.device)):
+            return layers(image)
         result = self.session.run(None, {self.input.name: image.contiguous().cpu().numpy()})[0]
         return torch.from_numpy(result).to(image.device).reshape(image.shape)

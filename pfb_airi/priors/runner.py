@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from pfb_airi.core import Array
 from pfb_airi.priors.compact import CompactNetwork
 from pfb_airi.priors.facets import over_facets
-from pfb_airi.priors.mirrors import ORIENTATIONS, mirrored
+from pfb_airi.priors.mirrors import ORIENTATIONS, mirror, mirrored, unmirror
 from pfb_airi.priors.shelf import Member
 
 COMPACT_FACET, DNCNN_FACET = 1408, 512  # a few hundred MB of activations in each case
@@ -51,11 +51,11 @@ class Runner:
         size = self.hardware.facet_size or min(COMPACT_FACET if self.compact else DNCNN_FACET, share)
         return over_facets(function, images, size, self.reach, self.multiple, devices)
 
-    def denoise(self, noise_level: float, image: Tensor) -> Tensor:
-        """s D(x / s), for a network that was trained at one noise level."""
-        scale = noise_level / self.member.noise_level
+    def denoise(self, noise_level: float, image: Tensor, turn: int = 0) -> Tensor:
+        """s D(x / s), for a network that was trained at one noise level. It sees orientation `turn`."""
+        scale, image = noise_level / self.member.noise_level, mirror(image, turn).contiguous()
         (result,) = self._facets(lambda facet: [self.networks[facet.device](facet / scale) * scale], image)
-        return result
+        return unmirror(result, turn).contiguous()
 
     def logits(
         self,

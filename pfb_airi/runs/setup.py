@@ -256,9 +256,8 @@ def _starting_sky(job: Job, data: VisibilityTerm, method: Method) -> Sky[torch.T
 
 def _new_solver(job: Job, data: VisibilityTerm, method: Method, sky: Sky[torch.Tensor]) -> Solver:
     options, unit = job.options, data.band.noise_level
-    noise = NoiseModel(
-        (options.noise_level or unit) / unit, options.regularisation, fixed=bool(options.noise_level)
-    )
+    fixed = bool(options.noise_level) or job.algorithm.published
+    noise = NoiseModel((options.noise_level or unit) / unit, options.regularisation, fixed=fixed)
     tolerance = method.schedule.tolerance if options.tolerance is None else options.tolerance
     stopping = Stopping(tolerance, options.max_iterations)
     return Solver.starting(replace(data, planes=len(sky.planes)), method, sky, noise, stopping)

@@ -102,7 +102,7 @@ class Solver:
         if not self.approximation and age >= SHORTEST_REVIEW:
             return self._major_cycle()
         residual_of = self._residual_function()
-        residual = residual_of(state.sky.planes)
+        residual = residual_of(state.sky.planes) if self.approximation or age else state.residual.clone()
         if self.approximation and age and self._needs_exact_residual(residual, age):
             del residual, residual_of
             return self._major_cycle()
@@ -121,13 +121,15 @@ class Solver:
         lagging = bool(steps) and float(residual[0].abs().max()) > LAGGING * self._current_noise
         if schedule.damp_small_scales and prior.adapting:
             state.previous = damp_small_scale_momentum(before, state.previous)
+        # Without momentum, the first iteration starts from the sky whose residual is at hand.
+        known = None if schedule.momentum or steps else residual.clone()
         stepped = residual.mul_(schedule.step_size).add_(before)
         denoiser = prior.denoiser(before, stepped, noise, self.method.constraints)
         count = min(schedule.round, state.stopping.max_iterations - state.iteration)
         run = state.iteration - state.restarted_at
         momenta = [schedule.momentum_after(run + index) * state.accelerated for index in range(count)]
         planes, state.previous = run_round(
-            before, state.previous, residual_of, denoiser, momenta, schedule, denoiser.step_size
+            before, state.previous, residual_of, denoiser, momenta, schedule, denoiser.step_size, known
         )
         if denoiser.step_size not in (None, schedule.step_size):  # a part of a step may break a constraint
             planes = self.method.constrained(planes)

@@ -37,17 +37,19 @@ def run_round(
     momenta: Iterable[float | Tensor],
     schedule: Schedule,
     denoiser_step: float | None = None,
+    first_residual: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """One iteration for each momentum. Returns the last model and the one before it.
 
     `residual` must return a new tensor. A denoiser that is calibrated for a longer `denoiser_step`
     than the schedule's gets that step, and the iteration then moves only part of the way. That has the
-    fixed points of the long step and the stability of the short one.
+    fixed points of the long step and the stability of the short one. `first_residual` is that of the first
+    iteration, if it is known already.
     """
     step = denoiser_step or schedule.step_size
     for momentum in momenta:
         ahead = previous.lerp(model, 1 + momentum)
-        stepped = residual(ahead)
+        stepped, first_residual = residual(ahead) if first_residual is None else first_residual, None
         stepped = torch.add(ahead, stepped, alpha=step, out=stepped)
         if schedule.averaged:
             kept = momentum * model

@@ -50,7 +50,7 @@ class NoiseModel:
     excess: float = 1.0
     regularisation: float = 1.0
     continuation: float = 1.0
-    fixed: bool = False  # the user has set the level, so it is never revised
+    fixed: bool = False  # never revised: the user has set the level, or the algorithm is as published
     checked: bool = False  # the residual has confirmed the level
     changed_at: int = 0  # the iteration at which it last changed
     measured: float = math.inf  # the last residual's rms over the thermal noise
