@@ -14,23 +14,30 @@ from astropy.io import fits
 import pfb_airi
 from pfb_airi.algorithms import AIRI
 from pfb_airi.errors import InputError, InterruptError
+from pfb_airi.fitting.compact import BRIGHT
 from pfb_airi.priors import frame
 from pfb_airi.priors.constraints import Positive
+from pfb_airi.priors.debiasing import revised_debias
 from pfb_airi.priors.dncnn import DnCNN
+from pfb_airi.priors.freezing import DAMPING
+from pfb_airi.priors.pedestal import pedestal_threshold
 from pfb_airi.priors.planes import FixedDenoiser
 from pfb_airi.priors.shelf import load_denoiser, read_metadata, save_denoiser
 from pfb_airi.priors.shrinkage import Shrinkage
 from pfb_airi.simulation.skies import procedural_sky
+from pfb_airi.simulation.sources import Sources
 from pfb_airi.sky import Components, Sky
 from pfb_airi.solver.forward_backward import Method, Solver
 from pfb_airi.solver.noise_model import NoiseModel
 from pfb_airi.solver.state import State
 from pfb_airi.solver.stopping import Stopping
-from pfb_airi.training import problems
+from pfb_airi.training import corrections, problems, sources
 from pfb_airi.training.images import procedural
 from pfb_airi.training.loop import Recipe, Trainer
 from pfb_airi.training.loss import jacobian_norms
+from pfb_airi.training.muon import orthogonalised
 from pfb_airi.training.pool import Pool
+from pfb_airi.training.supply import Group, Supply, in_processes
 from pfb_airi.training.validation import _PeriodicTerm
 
 DNCNN = {
@@ -70,14 +77,69 @@ def test_a_dncnn_learns_from_a_folder_and_the_penalty_restrains_it(tmp_path):
     assert solved["status"] != "diverged" and solved["snr"] > 1  # an empty model scores 0 dB
 
 
+@pytest.mark.parametrize(("major", "minor"), [(0, 0), (1, 0.4), (7, 3)])
 @pytest.mark.parametrize("seed", range(5))
-def test_a_training_source_between_pixels_is_at_its_images_centroid(seed):
-    image, visibilities = problems._point_between_pixels(
-        np.random.default_rng(seed), np.ones((64, 33)), 1, 1e3
+def test_a_training_source_is_where_its_image_is(seed, major, minor):
+    x, y, angle = np.random.default_rng(seed).uniform(25, 40, 3)
+    source = Sources(*np.array([[x, y, 3, 0, 0, major, minor, angle, 0]]).T)
+    image, visibilities = sources.drawn(source, 64)
+    assert image.min() >= 0 and image.sum() == pytest.approx(3)
+    np.testing.assert_allclose((np.indices(image.shape) * image).sum((1, 2)) / 3, (y, x), atol=0.01)
+    exact = source.transform(source.flux, np.fft.rfftfreq(64), np.fft.fftfreq(64))
+    assert np.abs(visibilities - exact).max() < (0.03 if major > 1 else 1e-3)
+
+
+def test_bright_points_are_left_to_the_fitter(monkeypatch):
+    def brightest():
+        rng, baselines = np.random.default_rng(0), problems.white_sampling().baselines
+        found = [sources.sources_in_pixels(rng, np.zeros((64, 64)), baselines, 1.0) for _ in range(30)]
+        return max(some.flux[some.major == 0].max(initial=0) for some in found)
+
+    monkeypatch.setattr(sources, "UNFITTED", 0)
+    assert BRIGHT / 2 < brightest() < 1.5 * BRIGHT
+    monkeypatch.setattr(sources, "UNFITTED", 1)
+    assert brightest() > 2 * BRIGHT
+
+
+def test_training_corrects_the_thresholds_as_the_solver_does():
+    generator, observations = torch.Generator().manual_seed(0), [(0.002, 1.0), (0.05, 3.0)]
+    model, keep, step, before = torch.rand(4, 2, 1, 32, 32, generator=generator)
+    model[:, :, 12, 20], noise = 50, torch.tensor([0.2, 0.1]).view(2, 1, 1, 1)
+    numbers = torch.tensor(np.array([corrections.pedestal_numbers(*pair) for pair in observations])).float()
+    pedestal, debias = (
+        corrections.pedestal(model, keep, numbers),
+        corrections.debias(before, model, step, noise),
     )
-    y, x = (np.indices(image.shape) * image).sum((1, 2)) / image.sum()
-    turns = np.fft.fftfreq(64)[:, None] * y + np.arange(33) / 64 * x
-    assert np.abs(np.angle(visibilities * np.exp(2j * np.pi * turns))).max() < 1e-3
+    assert (debias > before).any()
+    for row, observation in enumerate(observations):
+        torch.testing.assert_close(pedestal[row], pedestal_threshold(model[row], keep[row], *observation))
+        images = (part[row, 0] for part in (before, model, model + step))
+        torch.testing.assert_close(debias[row, 0], revised_debias(*images, 1.0, float(noise[row]), DAMPING))
+
+
+def test_muon_evens_out_singular_values():
+    generator = torch.Generator().manual_seed(0)
+    matrices = [
+        torch.randn(shape, generator=generator) * scale for shape, scale in (((4, 30), 1e-6), ((9, 5), 9))
+    ]
+    for matrix, result in zip(matrices, orthogonalised(matrices), strict=True):
+        left, _, right = torch.linalg.svd(matrix, full_matrices=False)
+        values = left.T @ result @ right.T
+        torch.testing.assert_close(values, values.diag().diag(), atol=1e-3, rtol=0)
+        assert 0.6 < values.diag().min() < values.diag().max() < 1.25
+
+
+def deliveries(steps, processes=0):
+    rng = np.random.default_rng(0)
+    supply = Supply([Group(64, 2, [problems.random_sampling(rng)])] * 9, procedural, 1e3)
+    return supply.groups[0], in_processes(supply.fill, supply.orders(rng, steps, False), processes)
+
+
+@pytest.mark.filterwarnings("ignore:.*(fork|worker processes)")
+def test_other_processes_make_the_same_problems():
+    alone, shared = ([(vars(order), new) for order, new in deliveries(12, count)[1]] for count in (0, 2))
+    assert len(alone) == 12
+    np.testing.assert_equal(shared, alone)
 
 
 def test_compact_training_learns_and_resumes(tmp_path, monkeypatch, caplog):
@@ -104,9 +166,10 @@ def test_compact_training_learns_and_resumes(tmp_path, monkeypatch, caplog):
 
 
 def test_training_advances_its_problems_by_the_solvers_own_round():
-    rng = np.random.default_rng(0)
-    pool = Pool(rng, 64, procedural, [problems.random_sampling(rng)], 1e3, False, torch.device("cpu"))
-    batch = {name: value[None] for name, value in pool._fresh().items()}
+    group, delivered = deliveries(1)
+    pool = Pool(group, False, torch.device("cpu"))
+    pool.renew(*next(delivered))
+    batch = {name: value[:1] for name, value in pool._batch().items()}
     batch["x"], batch["x_before"] = batch["sky"] / 2, batch["sky"] / 3
     generator, shapes = (
         torch.Generator().manual_seed(0),
@@ -135,9 +198,9 @@ def test_training_advances_its_problems_by_the_solvers_own_round():
         iteration=1000,
         checked_at=1000,
     )
-    schedule = AIRI.schedule.for_norm(pool.samplings[0].operator_norm)
+    schedule = AIRI.schedule.for_norm(group.samplings[0].operator_norm)
     Solver(data, Method(schedule, prior, [Positive()]), state).step()
-    pool._advance(batch, shrinkage, batch["dirty"], torch.ones(1, 1, 1, 1))
+    pool._advance(batch, shrinkage, batch["dirty"])
     assert (state.sky.planes - sky.planes).abs().max() > 1
     torch.testing.assert_close(batch["x"][0], state.sky.planes, atol=1e-3, rtol=1e-4)
 
@@ -145,7 +208,7 @@ def test_training_advances_its_problems_by_the_solvers_own_round():
 def test_a_resumed_trainer_goes_on_with_its_learning_rate_and_its_mean():
     def trainer(done):
         return Trainer(
-            DnCNN(2, 2), Recipe(0.01, 100, 1e-2, 0, 0, False), procedural, torch.device("cpu"), done
+            DnCNN(2, 2), Recipe(0.01, 100, 1e-2, 0, 0, False, 0), procedural, torch.device("cpu"), done
         )
 
     torch.manual_seed(0)
@@ -153,13 +216,13 @@ def test_a_resumed_trainer_goes_on_with_its_learning_rate_and_its_mean():
     for _ in range(60):
         whole.step()
     resumed.restore(copy.deepcopy({name: value.detach() for name, value in whole.state().items()}))
-    assert resumed.optimiser.param_groups[0]["lr"] == pytest.approx(4e-3)
     resumed.rng, resumed.generator = (
         copy.deepcopy(whole.rng),
         torch.Generator().set_state(whole.generator.get_state()),
     )
     for run in (whole, resumed):
         run.step()
+    assert resumed.optimisers[0].param_groups[0]["lr"] == pytest.approx(4e-3)
     torch.testing.assert_close(resumed.state(), whole.state())
     assert not torch.equal(whole.state()["layers.0.weight/mean"], whole.state()["layers.0.weight/weight"])
 

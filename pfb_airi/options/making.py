@@ -152,6 +152,11 @@ class TrainOptions(Threads, Overwrite):
     )
     initial: Path | None = option("file", "Denoiser to fine-tune; it sets the architecture.")
     steps: int = option("int", "Optimiser steps.", 26000, parse=positive)
+    batch_pixels: int | None = option(
+        "int",
+        "Pixels in all the problems of one step of a compact network. Default: 65536, or 524288 on a GPU.",
+        parse=between(2**12, 2**26),
+    )
     learning_rate: float | None = option(
         "float", "Largest learning rate. Default: 2e-3 for compact, 1e-4 for dncnn.", parse=positive
     )

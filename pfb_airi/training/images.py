@@ -9,12 +9,42 @@ from pfb_airi.core import Array
 from pfb_airi.defaults import SKY_KINDS
 from pfb_airi.errors import InputError
 from pfb_airi.io.fits import read_cube
-from pfb_airi.simulation.skies import exponentiate, procedural_sky
+from pfb_airi.simulation.skies import (
+    add_halo,
+    exponentiate,
+    extended_emission,
+    log_uniform,
+    procedural_sky,
+    turbulence,
+)
 from pfb_airi.training.problems import SkyMaker
+
+KIND_SHARES = (0.16, 0.22, 0.28, 0.07, 0.27)  # of `SKY_KINDS`
+EXTENDED_ONLY, FAINT_FIELD = 0.5, 0.2  # shares of the skies
+
+
+def _faint_field(rng: np.random.Generator, size: int) -> Array:
+    """Emission near or under the noise level that covers much of the image."""
+    outline = turbulence(rng, size, rng.uniform(4, 7), size * log_uniform(rng, 0.5, 3)) + rng.uniform(
+        -0.5, 1.2
+    )
+    texture = turbulence(rng, size, rng.uniform(2, 4.5), log_uniform(rng, 10, 200))
+    field = (outline / log_uniform(rng, 0.1, 2)).clip(0, 1) * np.exp(log_uniform(rng, 0.1, 1) * texture)
+    return field * log_uniform(rng, 0.03, 3)
 
 
 def procedural(rng: np.random.Generator, size: int, peak: float) -> Array:
-    return procedural_sky(rng, size, peak, 1.0, str(rng.choice(SKY_KINDS, p=[0.22, 0.22, 0.28, 0.05, 0.23])))
+    """A sky in units of the noise level. Some have no compact sources, as when the solver has fitted them."""
+    kind = str(rng.choice(SKY_KINDS, p=KIND_SHARES))
+    if rng.random() < EXTENDED_ONLY:
+        sky = extended_emission(rng, size, peak, 1.0, kind)
+        sky *= peak / max(sky.max(), 1e-30)
+        add_halo(rng, sky, peak, 1.0, kind)
+    else:
+        sky = procedural_sky(rng, size, peak, 1.0, kind)
+    if rng.random() < FAINT_FIELD:
+        sky = sky + _faint_field(rng, size).clip(max=peak) * (1 - sky / peak)
+    return sky.astype(np.float32)
 
 
 def _patch(images: list[Array], rng: np.random.Generator, size: int, peak: float) -> Array:

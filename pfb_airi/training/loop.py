@@ -1,27 +1,26 @@
-"""The training loop: Adam, a running mean of the weights, and a state that a checkpoint can hold."""
+"""The training loop: the optimisers, a running mean of the weights, and a state for checkpoints."""
 
+import copy
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.optim.lr_scheduler import LambdaLR
-from torch.optim.swa_utils import AveragedModel
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from pfb_airi.errors import DivergenceError
 from pfb_airi.operators.devices import has_bfloat16
 from pfb_airi.priors.compact import CompactNetwork
 from pfb_airi.priors.shelf import Trainable
 from pfb_airi.training.loss import jacobian_norms
+from pfb_airi.training.muon import Muon
 from pfb_airi.training.pool import Pool
-from pfb_airi.training.problems import SIZES, SkyMaker, random_sampling, white_sampling
+from pfb_airi.training.problems import SkyMaker
+from pfb_airi.training.supply import Supply, in_processes, make_groups
 
-# How often a step takes its problems from each of `SIZES`.
-SIZE_SHARES, FINE_TUNING_SHARES = (0.33, 0.42, 0.25), (0.2, 0.4, 0.4)
-SAMPLINGS = 1000  # the most simulated observations that problems are drawn from
-NORM_GROUPS = 3  # observations are grouped by L, since that sets the length of a round
+HIDDEN_LAYERS = ("read", "from_finer", "encode", "from_coarser", "decode", "mix")  # of a compact network
 # The weight of `variance_gradients` falls from the first value to the last as training goes on.
 FIRST_VARIANCE_WEIGHT, LAST_VARIANCE_WEIGHT = 0.15, 0.04
 WARM_UP = 100  # steps over which the learning rate rises
@@ -38,70 +37,59 @@ class Recipe:
     jacobian_weight: float
     seed: int
     fine_tuning: bool
+    batch_pixels: int  # in all the problems of one step of a compact network
 
     def rate_factor(self, step: int) -> float:
         """The learning rate rises quickly to its largest value, and then falls steadily to zero."""
         return min(1, (step + 1) / min(WARM_UP, self.steps / 5)) * (1 - step / self.steps)
 
 
-def _mean_of_recent_steps(mean: Tensor, weight: Tensor, count: Tensor | int) -> Tensor:
-    return mean.lerp(weight, min(1, AVERAGING / (int(count) + 1)))
+def _optimisers(network: Trainable, rate: float) -> list[torch.optim.Optimizer]:
+    """Muon for a compact network's hidden layers, and Adam for everything else."""
+    endings = tuple(f".{layer}.weight" for layer in HIDDEN_LAYERS)
+    hidden = [weight for name, weight in network.named_parameters() if name.endswith(endings)]
+    others = [weight for name, weight in network.named_parameters() if not name.endswith(endings)]
+    decay = 0.1 if isinstance(network, CompactNetwork) else 0.01
+    adam = torch.optim.AdamW(others, rate, (0.9, 0.99), weight_decay=decay, foreach=True)
+    return [adam, Muon(hidden, rate, decay)] if hidden else [adam]
 
 
 class Trainer:
+    """It has had `done` steps already. `processes` other processes make a compact network's problems."""
+
     def __init__(
-        self, network: Trainable, recipe: Recipe, skies: SkyMaker, device: torch.device, done: int = 0
+        self,
+        network: Trainable,
+        recipe: Recipe,
+        skies: SkyMaker,
+        device: torch.device,
+        done: int = 0,
+        processes: int = 0,
     ) -> None:
-        self.network, self.recipe, self.skies, self.device, self.done = (
-            network.to(device),
-            recipe,
-            skies,
-            device,
-            done,
-        )
-        self.average = AveragedModel(network, avg_fn=_mean_of_recent_steps).requires_grad_(False)
-        self.average.n_averaged.fill_(done)
-        decay = 0.1 if isinstance(network, CompactNetwork) else 0.01
-        self.optimiser = torch.optim.AdamW(
-            network.parameters(), recipe.learning_rate, (0.9, 0.99), weight_decay=decay, foreach=True
-        )
-        self.scheduler = LambdaLR(self.optimiser, lambda step: recipe.rate_factor(done + step))
+        self.recipe, self.skies, self.device, self.done = recipe, skies, device, done
         # The seed includes the step, so that a resumed run does not repeat the problems that it has seen.
         self.rng = np.random.default_rng([recipe.seed, done])
         self.generator = torch.Generator().manual_seed(int(self.rng.integers(2**31)))
-        self.pools: list[list[Pool]] = []
         if isinstance(network, CompactNetwork):
-            count = min(SAMPLINGS, 4 + recipe.steps // 4)
-            samplings = [random_sampling(self.rng) for _ in range(count)] + [white_sampling()] * (
-                1 + count // 30
-            )
-            samplings.sort(key=lambda sampling: sampling.operator_norm)
-            edges = np.linspace(0, len(samplings), NORM_GROUPS + 1).astype(int)
-            self.pools = [
-                [
-                    Pool(
-                        self.rng,
-                        size,
-                        skies,
-                        samplings[start:stop],
-                        1 / recipe.noise_level,
-                        recipe.fine_tuning,
-                        device,
-                    )
-                    for start, stop in pairwise(edges)
-                ]
-                for size in SIZES
-            ]
+            groups = make_groups(self.rng, recipe.steps, recipe.batch_pixels, processes)
+            supply = Supply(groups, skies, 1 / recipe.noise_level)
+            orders = supply.orders(self.rng, recipe.steps - done, recipe.fine_tuning)
+            self.deliveries = in_processes(supply.fill, orders, processes)
+            self.pools = [Pool(group, recipe.fine_tuning, device) for group in groups]
+        self.network = network.to(device)
+        self.average = copy.deepcopy(network).requires_grad_(False)
+        self.optimisers = _optimisers(network, recipe.learning_rate)
 
-    def _in_solver(self, network: CompactNetwork) -> tuple[float, Tensor]:
+    def _in_solver(self, network: CompactNetwork) -> tuple[Tensor, Tensor]:
         share = 1 if self.recipe.fine_tuning else self.done / self.recipe.steps
         variance_weight = FIRST_VARIANCE_WEIGHT + share * (LAST_VARIANCE_WEIGHT - FIRST_VARIANCE_WEIGHT)
-        shares = FINE_TUNING_SHARES if self.recipe.fine_tuning else SIZE_SHARES
-        pool = self.pools[self.rng.choice(len(SIZES), p=shares)][self.rng.integers(NORM_GROUPS)]
+        order, new = next(self.deliveries)
+        pool = self.pools[order.group]
+        pool.renew(order, new)
         loss, seen = pool.step(network, has_bfloat16(self.device), variance_weight)
         return loss, seen * self.recipe.noise_level
 
-    def _on_white_noise(self) -> tuple[float, Tensor]:
+    def _on_white_noise(self) -> tuple[Tensor, Tensor]:
         """The published loss: the l1 error of denoising images of peak 1 at most."""
         level = self.recipe.noise_level
         skies = [
@@ -112,7 +100,7 @@ class Trainer:
         noisy = (truth + level * torch.randn(truth.shape, generator=self.generator)).to(self.device)
         loss = (self.network.denoise(noisy, level) - truth.to(self.device)).abs().mean() / level
         loss.backward()
-        return float(loss.detach()), noisy
+        return loss.detach(), noisy
 
     def step(self) -> float:
         recipe, network = self.recipe, self.network
@@ -123,33 +111,39 @@ class Trainer:
             denoiser = partial(network.denoise, noise_level=recipe.noise_level)
             norms = jacobian_norms(denoiser, seen[:2, :, :64, :64], 5, self.generator)
             (recipe.jacobian_weight * norms.square().clamp(min=1 - JACOBIAN_MARGIN).mean()).backward()
-        if not torch.isfinite(torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=True)):
+        weights = list(network.parameters())
+        norm = torch.nn.utils.clip_grad_norm_(weights, 1.0, foreach=True)
+        for optimiser in self.optimisers:
+            optimiser.param_groups[0]["lr"] = recipe.learning_rate * recipe.rate_factor(self.done)
+            optimiser.step()
+            optimiser.zero_grad(set_to_none=False)  # a replayed step adds to the tensors that it recorded
+        blend = get_ema_multi_avg_fn(max(0, 1 - AVERAGING / (self.done + 1)))
+        blend(list(self.average.parameters()), weights, None)
+        if not torch.isfinite(norm):  # this waits for a GPU, so it comes last
             raise DivergenceError(f"training diverged at step {self.done}: lower --learning-rate")
-        self.optimiser.step()
-        self.optimiser.zero_grad()
-        self.scheduler.step()
-        self.average.update_parameters(network)
         self.done += 1
-        return loss
+        return float(loss)
 
-    def state(self) -> dict[str, Tensor]:
-        state: dict[str, Tensor] = {}
+    def _parts(self) -> Iterator[tuple[str, Tensor, Tensor, dict[str, Tensor]]]:
+        """Each weight's name, its value, its running mean, and what its optimiser remembers of it."""
+        owners = {weight: owner for owner in self.optimisers for weight in owner.param_groups[0]["params"]}
         for (name, weight), mean in zip(
             self.network.named_parameters(), self.average.parameters(), strict=True
         ):
-            parts = {"weight": weight, "mean": mean, **self.optimiser.state[weight]}
-            state |= {f"{name}/{part}": value for part, value in parts.items()}
-        return state
+            yield name, weight, mean, owners[weight].state[weight]
+
+    def state(self) -> dict[str, Tensor]:
+        return {
+            f"{name}/{part}": value
+            for name, weight, mean, memory in self._parts()
+            for part, value in {"weight": weight, "mean": mean, **memory}.items()
+        }
 
     @torch.no_grad()
     def restore(self, state: dict[str, Tensor]) -> None:
-        for (name, weight), mean in zip(
-            self.network.named_parameters(), self.average.parameters(), strict=True
-        ):
-            weight.copy_(state[f"{name}/weight"])
-            mean.copy_(state[f"{name}/mean"])
-            moments = {
-                part: torch.empty_like(weight).copy_(state[f"{name}/{part}"])
-                for part in ("exp_avg", "exp_avg_sq")
-            }
-            self.optimiser.state[weight] = moments | {"step": state[f"{name}/step"].cpu()}
+        for name, weight, mean, memory in self._parts():
+            own = {key.split("/")[1]: value for key, value in state.items() if key.startswith(f"{name}/")}
+            weight.copy_(own.pop("weight"))
+            mean.copy_(own.pop("mean"))
+            for part, value in own.items():
+                memory[part] = value.cpu() if part == "step" else torch.empty_like(weight).copy_(value)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pfb_airi.priors import frame
 
+BEAM_WEIGHT = 1.0
 USEFUL_LOGITS = -15.0, 4.0  # beyond these, a gain is as good as 0 or 1
 
 
@@ -26,7 +27,9 @@ def _local_loss(error: Tensor, truth: Tensor) -> Tensor:
     return _mean(weight * torch.log(power + 0.1)) / (_mean(weight) + 0.1)
 
 
-def image_loss(image: Tensor, truth: Tensor, level: Tensor, dirty_error: Tensor) -> Tensor:
+def image_loss(
+    image: Tensor, truth: Tensor, level: Tensor, dirty_error: Tensor, beam_error: Tensor
+) -> Tensor:
     """The loss of each image of a batch, [B, 1, 1, 1]; images are in units of the final noise level.
 
     Each term is the logarithm of an error, so that a gain of 1 dB counts alike in every problem. In order:
@@ -35,6 +38,7 @@ def image_loss(image: Tensor, truth: Tensor, level: Tensor, dirty_error: Tensor)
     - the same in small windows, so that each source counts;
     - the error of the logarithm of the image, for faint structure;
     - the error convolved with the PSF, over the image's rms noise, for the bias of compact sources;
+    - the error at the restoring beam, in the same unit, which is what a restored image shows;
     - the errors of two smoothed images, for the flux of haloes and against a pedestal.
     """
     # Errors under 3% earn nothing more. A network could reach those only by learning the peculiarities
@@ -43,6 +47,7 @@ def image_loss(image: Tensor, truth: Tensor, level: Tensor, dirty_error: Tensor)
     loss = loss + 2 * _local_loss((image - truth) / level, truth / level)
     loss = loss + 1.5 * _log_power(torch.log1p(image / level) - torch.log1p(truth / level), 0.03)
     loss = loss + 0.8 * _log_power(dirty_error, 0.2 * level)
+    loss = loss + BEAM_WEIGHT * _log_power(beam_error, 0.15 * level)
     knee = level
     for _ in range(2):
         image, truth, knee = F.avg_pool2d(image, 6, 4, 1), F.avg_pool2d(truth, 6, 4, 1), knee / 2

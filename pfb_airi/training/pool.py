@@ -7,85 +7,84 @@ So each problem also keeps u, the derivative of the converged image's loss with 
 u = dloss/dx + J'u, where J is the Jacobian of one iteration, and is iterated beside x.
 """
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from pfb_airi.algorithms import AIRI
+from pfb_airi.core import Array
 from pfb_airi.priors.compact import CompactNetwork
 from pfb_airi.priors.constraints import Positive
 from pfb_airi.priors.freezing import DAMPING
 from pfb_airi.priors.shrinkage import Shrinkage
 from pfb_airi.solver.minor_cycle import damp_small_scale_momentum, run_round
-from pfb_airi.solver.schedule import conditioning
+from pfb_airi.training import corrections
 from pfb_airi.training.loss import image_loss, refinement_loss, saturation_gradient, variance_gradients
-from pfb_airi.training.problems import Sampling, SkyMaker, draw_problem
+from pfb_airi.training.replay import Replay
+from pfb_airi.training.supply import Group, Order
 
-SCHEDULE = AIRI.schedule
-BATCH_PIXELS = 2**16  # in all the problems of one step
-POOL_BATCHES = 12  # a pool holds this many batches
 # u loses this share in each iteration. A real run stops before its slowest structure has converged,
 # so that structure must not count in full.
 ADJOINT_LEAK = 0.007
 SATURATION = 0.5  # the weight of `saturation_gradient`
-Fields = dict[str, Tensor]  # of one problem or of a batch: see `draw_problem` and `Pool._fresh`
+DIVERGED = 1e3  # a problem starts again if its image grows to this many times the true peak
+PROGRESS = ("x", "x_before", "u", "u_before", "debias")  # the images that are zero in a new problem
+Fields = dict[str, Tensor]  # each has a row for each problem: see `Supply.fill`, and `PROGRESS`
 
 
 def convolve(image: Tensor, spectrum: Tensor) -> Tensor:
     return torch.fft.irfft2(torch.fft.rfft2(image) * spectrum)
 
 
-class Pool:
-    """Problems of one size, with peaks of up to `dynamic_range` noise levels.
+def _at_beam(image: Tensor, beam: Tensor) -> Tensor:
+    """From flux in a pixel to flux in a Gaussian beam, whose standard deviation is `beam` pixels."""
+    frequency = torch.fft.fftfreq(size := image.shape[-1], device=image.device).square()
+    area = 2 * torch.pi * beam.square()
+    return convolve(
+        image, area * torch.exp(-torch.pi * area * (frequency[:, None] + frequency[: size // 2 + 1]))
+    )
 
-    They get the momentum and the length of round that the solver would give them, because a network
-    that was trained with other values is unstable in the solver. Both depend on L, and a batch has one
-    length of round, so `samplings` should have similar values of L. The network's gains are capped
-    only in fine-tuning, since a capped gain has no gradient to learn from.
+
+class Pool:
+    """The problems of one group, and how far each has come.
+
+    The network's gains are capped only in fine-tuning, since a capped gain has no gradient to learn from.
     """
 
-    def __init__(
-        self,
-        rng: np.random.Generator,
-        size: int,
-        skies: SkyMaker,
-        samplings: list[Sampling],
-        dynamic_range: float,
-        fine_tuning: bool,
-        device: torch.device,
-    ) -> None:
-        self.rng, self.size, self.skies, self.samplings = rng, size, skies, samplings
-        self.dynamic_range, self.fine_tuning, self.device = dynamic_range, fine_tuning, device
-        self.batch = max(1, BATCH_PIXELS // size**2)
-        self.problems: dict[int, Fields] = {}
-        self.logits: dict[int, list[Tensor]] = {}
-        self.typical_gradient = 0.0
-        self.schedule = SCHEDULE.for_norm(float(np.median([item.operator_norm for item in samplings])))
+    def __init__(self, group: Group, fine_tuning: bool, device: torch.device) -> None:
+        self.group, self.schedule, self.fine_tuning, self.device = group, group.schedule, fine_tuning, device
+        zeros = partial(torch.zeros, device=device)
+        self.given: Fields = {}
+        self.progress = {name: zeros(group.places, 1, group.size, group.size) for name in PROGRESS}
+        self.rounds = zeros(group.places, 1, 1, 1)  # that each problem has had
+        self.logits: list[Tensor] = []  # each problem's running mean, with the channels last
+        self.typical_gradient = zeros(())
+        self.chosen, self.variance_weight = zeros(group.batch, dtype=torch.int64), zeros(())
+        self.replay = Replay[tuple[Tensor, Tensor]](device)
 
-    def _fresh(self) -> Fields:
-        rng = self.rng
-        # Most patches of a large image are far fainter than its peak, and some are empty.
-        sky = self.skies(rng, self.size, self.dynamic_range ** rng.beta(1.7, 1.9)) * (rng.random() > 0.04)
-        sampling = self.samplings[rng.integers(len(self.samplings))]
-        fields = draw_problem(rng, sky, sampling, self.dynamic_range)
-        fields["momentum"] = np.full((1, 1, 1), SCHEDULE.for_norm(sampling.operator_norm).momentum)
-        fields["conditioning"] = np.full((1, 1, 1), conditioning(sampling.operator_norm))
-        # A brighter source elsewhere in the large image makes the noise level start higher.
-        elsewhere = 10 ** rng.uniform(0, 2) if rng.random() < 0.3 else 1
-        fields["continuation"] = np.array(max(1, SCHEDULE.peak_share * fields["dirty"].max() * elsewhere))
-        # The problem is replaced after so many rounds at the final noise level.
-        fields["rounds_left"] = np.array(3 + rng.exponential(7 if rng.random() < 0.9 else 25))
-        problem = {
-            name: torch.tensor(value, dtype=torch.float32, device=self.device)
-            for name, value in fields.items()
-        }
-        return problem | dict.fromkeys(("x", "x_before", "u", "u_before"), torch.zeros_like(problem["sky"]))
+    def renew(self, order: Order, new: dict[str, Array]) -> None:
+        """Take in an order's new problems, and choose its batch."""
+        self.chosen.copy_(torch.from_numpy(order.places), non_blocking=True)
+        places = torch.from_numpy(order.renewed).to(self.device, non_blocking=True)
+        self.rounds.index_fill_(0, places, 0)
+        for name, values in new.items():
+            if name not in self.given:
+                self.given[name] = torch.zeros(self.group.places, *values.shape[1:], device=self.device)
+            self.given[name].index_copy_(
+                0, places, torch.from_numpy(values).to(self.device, non_blocking=True)
+            )
 
-    def _advance(
-        self, batch: Fields, shrinkage: Shrinkage, dirty: Tensor, level: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    def _batch(self) -> Fields:
+        rounds = self.rounds[self.chosen]
+        batch = {name: values[self.chosen] for name, values in self.given.items()}
+        batch |= {name: values[self.chosen].where(rounds > 0, 0) for name, values in self.progress.items()}
+        fall = (rounds * math.log(self.schedule.continuation_decay)).exp()
+        return batch | {"rounds": rounds, "level": (batch["first_level"] * fall).clamp(min=1)}
+
+    def _advance(self, batch: Fields, shrinkage: Shrinkage, dirty: Tensor) -> tuple[Tensor, Tensor]:
         """One round of x and of u. Returns the losses, and the new images after a gradient step."""
         x, x_before, u, u_before = (batch[name] for name in ("x", "x_before", "u", "u_before"))
         signal, momenta, positive = batch["signal"], [batch["momentum"]] * self.schedule.round, Positive()
@@ -98,61 +97,55 @@ class Pool:
                 momenta,
                 self.schedule,
             )
-        result = x.clone().requires_grad_()
-        dirty_error = convolve(result - batch["sky"], batch["signal"]) / batch["noise_rms"]
-        loss = image_loss(result, batch["sky"], level, dirty_error)
+        result, sky, level = x.clone().requires_grad_(), batch["sky"], batch["level"]
+        dirty_error = convolve(result - sky, signal) / batch["noise_rms"]
+        beam_error = _at_beam(result - sky, batch["beam"]) / batch["flux_noise"]
+        loss = image_loss(result, sky, level, dirty_error, beam_error)
         if self.fine_tuning:
-            point_noise = batch["noise_rms"] / batch["signal"].mean((1, 2, 3), keepdim=True)
-            loss = loss + refinement_loss(result / level, batch["sky"] / level, point_noise)
+            loss = loss + refinement_loss(result / level, sky / level, batch["flux_noise"])
         (source,) = torch.autograd.grad(loss.sum(), result)
         with torch.no_grad():
             passed = shrinkage.keep * (x > 0) * (1 - ADJOINT_LEAK / batch["conditioning"])
-            for momentum in momenta:
-                back = shrinkage.smooth(passed * u_before.lerp(u, 1 + momentum))
-                u, u_before = convolve(back, 1 - signal).add_(source), u
+            unmeasured, ahead = 1 - signal, 1 + batch["momentum"]
+            for _ in momenta:
+                back = shrinkage.smooth(passed * u_before.lerp(u, ahead))
+                u, u_before = convolve(back, unmeasured).add_(source), u
         batch |= {"x": x, "x_before": x_before, "u": u, "u_before": u_before}
-        return loss.detach(), convolve(x, 1 - signal).add_(dirty)
+        return loss.detach(), convolve(x, unmeasured).add_(dirty)
 
-    def _damped(self, chosen: list[int], logits: list[Tensor]) -> list[Tensor]:
+    def _damped(self, logits: list[Tensor], rounds: Tensor) -> list[Tensor]:
         """Each problem's running mean of the logits, as the solver keeps it."""
-        logits = [part.detach().clone() for part in logits]
-        for row, index in enumerate(chosen):
-            for part, old in zip(logits, self.logits.get(index, []), strict=False):
-                part[row].lerp_(old, 1 - DAMPING)
-            self.logits[index] = [part[row].clone() for part in logits]
-        return logits
+        parts, means = [part.detach().movedim(1, -1) for part in logits], []
+        self.logits = self.logits or [part.new_zeros(self.group.places, *part.shape[1:]) for part in parts]
+        for part, kept in zip(parts, self.logits, strict=True):
+            kept[self.chosen] = mean = kept[self.chosen].lerp_(part, DAMPING).where(rounds > 0, part)
+            means.append(mean.movedim(-1, 1))
+        return means
 
     def _clipped(self, gradients: Sequence[Tensor]) -> tuple[list[Tensor], Tensor]:
         """Limit each problem's gradient, since a few are huge. Also says which problems have one at all."""
-        norm = (
-            torch.stack([part.square().sum((1, 2, 3)) for part in gradients]).sum(0).sqrt().nan_to_num(0, 0)
-        )
-        middle = float(norm.median())
-        self.typical_gradient = 0.98 * (self.typical_gradient or middle) + 0.02 * middle
-        scale = 1 / (norm.clamp(min=self.typical_gradient + 1e-12).view(-1, 1, 1, 1) * self.batch**0.5)
-        return [part.nan_to_num_(0, 0, 0) * scale for part in gradients], norm > 0
+        norms = [torch.linalg.vector_norm(part, dim=(1, 2, 3), keepdim=True) for part in gradients]
+        norm = torch.linalg.vector_norm(torch.stack(norms), dim=0).nan_to_num(0, 0)
+        middle, typical = norm.flatten().sort().values[(len(norm) - 1) // 2], self.typical_gradient
+        typical.copy_(typical.lerp(middle, 0.02).where(typical > 0, middle))
+        scale = (norm > 0) / (norm.maximum(typical + 1e-12) * len(norm) ** 0.5)
+        return [part.nan_to_num_(0, 0, 0).mul_(scale) for part in gradients], norm > 0
 
-    def step(
-        self, network: CompactNetwork, low_precision: bool, variance_weight: float
-    ) -> tuple[float, Tensor]:
-        """Advance a batch, and add its gradient to the network's.
-
-        `variance_weight` multiplies `variance_gradients`. Returns the loss, and the network's input in
-        units of the current noise level.
-        """
-        chosen = self.rng.choice(self.batch * POOL_BATCHES, self.batch, replace=False).tolist()
-        problems = [self.problems.pop(index, {}) or self._fresh() for index in chosen]
-        batch = {name: torch.stack([problem[name] for problem in problems]) for name in problems[0]}
-        level = batch["continuation"].view(-1, 1, 1, 1)
+    def _step(self, network: CompactNetwork, low_precision: bool) -> tuple[Tensor, Tensor]:
+        batch = self._batch()
+        level = batch["level"]
         dirty = batch["dirty"] + (level - 1) * batch["sidelobes"]
-        step = (dirty - convolve(batch["x"], batch["signal"])) / level
-        stepped = batch["x"] / level + step
-        logits = network(
-            stepped, step, batch["conditions"], batch["continuation"], low_precision, self.fine_tuning
-        )
-        leaves = [part.requires_grad_() for part in self._damped(chosen, logits)]
+        model, step = batch["x"] / level, (dirty - convolve(batch["x"], batch["signal"])) / level
+        stepped = model + step
+        logits = network(stepped, step, batch["conditions"], level.flatten(), low_precision, self.fine_tuning)
+        leaves = [part.requires_grad_() for part in self._damped(logits, batch["rounds"])]
         shrinkage = Shrinkage.from_logits(leaves, level, continuation=level)
-        loss, noisy = self._advance(batch, shrinkage, dirty, level)
+        batch["debias"] = corrections.debias(batch["debias"], model, step, batch["noise_rms"]) * (level == 1)
+        extra = (
+            corrections.pedestal(model, shrinkage.keep, batch["pedestal"]) - batch["debias"] * shrinkage.keep
+        )
+        shrinkage = replace(shrinkage, threshold=shrinkage.threshold + extra * level)
+        loss, noisy = self._advance(batch, shrinkage, dirty)
 
         unclipped = shrinkage.filtered(noisy) - shrinkage.threshold
         # Pixels just under the threshold get a gradient too. Otherwise the network could never learn
@@ -162,22 +155,29 @@ class Pool:
         )
         gradients = torch.autograd.grad(unclipped, leaves, batch["u"] * alive / batch["conditioning"])
         totals, usable = self._clipped(gradients)
-        unit = (8 * BATCH_PIXELS) ** -0.5  # gives noise of unit variance in every logit a norm of about 1
-        for total, extra in zip(totals, variance_gradients(leaves[:-1], batch["sky"] / level), strict=False):
-            total.add_(extra, alpha=variance_weight * unit)
+        unit = (8 * model.numel()) ** -0.5  # gives noise of unit variance in every logit a norm of about 1
+        for total, steadying in zip(
+            totals, variance_gradients(leaves[:-1], batch["sky"] / level), strict=False
+        ):
+            total.addcmul_(steadying, self.variance_weight, value=unit)
         for total, part in zip(totals, logits, strict=True):
             total.add_(saturation_gradient(part.detach()), alpha=SATURATION * unit)
         torch.autograd.backward(logits, totals)
 
-        batch["rounds_left"] = batch["rounds_left"] - (batch["continuation"] == 1).float()
-        batch["continuation"] = (batch["continuation"] * SCHEDULE.continuation_decay).clamp(min=1)
-        for row, index in enumerate(chosen):
-            if (
-                batch["rounds_left"][row] > 0
-                and usable[row]
-                and batch["x"][row].max() < 1e3 * self.dynamic_range
-            ):
-                self.problems[index] = {name: value[row].clone() for name, value in batch.items()}
-            else:
-                self.logits.pop(index, None)
-        return float(loss.mean()), stepped
+        found, true = (batch[name].amax((1, 2, 3), keepdim=True) for name in ("x", "sky"))
+        usable &= found < DIVERGED * (true + level * batch["flux_noise"])
+        self.rounds[self.chosen] = (batch["rounds"] + 1) * usable
+        for name, values in self.progress.items():
+            values[self.chosen] = batch[name]
+        return loss.nanmean(), stepped
+
+    def step(
+        self, network: CompactNetwork, low_precision: bool, variance_weight: float
+    ) -> tuple[Tensor, Tensor]:
+        """Advance the chosen batch, and add its gradient to the network's.
+
+        `variance_weight` multiplies `variance_gradients`. Returns the loss, and the network's input in
+        units of the current noise level.
+        """
+        self.variance_weight.fill_(variance_weight)
+        return self.replay(partial(self._step, network, low_precision))

@@ -6,16 +6,19 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import fft
 
-from pfb_airi.core import Array
+from pfb_airi.core import FWHM, Array
 from pfb_airi.defaults import LAYOUTS
+from pfb_airi.fitting.least_squares import Baselines
 from pfb_airi.operators import coverage
 from pfb_airi.operators.weighting import briggs_factor
 from pfb_airi.priors.conditions import conditions
 from pfb_airi.simulation import arrays
 from pfb_airi.simulation.skies import log_uniform
+from pfb_airi.training.corrections import pedestal_numbers
+from pfb_airi.training.sources import drawn, sources_in_pixels
 
 SIZES = (64, 128, 256)
-BETWEEN_PIXELS, MISCALIBRATED = 0.15, 0.2  # shares of the problems
+WITH_SOURCES, MISCALIBRATED = 0.6, 0.2  # shares of the problems
 SkyMaker = Callable[[np.random.Generator, int, float], Array]  # (generator, size, peak) -> sky
 
 
@@ -26,6 +29,8 @@ class Sampling:
     signal: dict[int, Array]
     noise: dict[int, Array]
     conditions: Array
+    baselines: Baselines
+    pedestal: Array  # see `pedestal_numbers`
 
     @property
     def operator_norm(self) -> float:
@@ -37,7 +42,9 @@ def white_sampling() -> Sampling:
     """Plain denoising: every spatial frequency is measured alike."""
     flat = {size: np.ones((size, size // 2 + 1), np.float32) for size in SIZES}
     white = np.ones((coverage.CELLS, coverage.CELLS), np.float32)
-    return Sampling(flat, flat, conditions(white, white, 1))
+    return Sampling(
+        flat, flat, conditions(white, white, 1), Baselines.of(white, white), pedestal_numbers(0, 1)
+    )
 
 
 def random_sampling(rng: np.random.Generator) -> Sampling:
@@ -77,31 +84,15 @@ def random_sampling(rng: np.random.Generator) -> Sampling:
     level = log_uniform(rng, 1, 5) if rng.random() < 0.15 else 1
     noise = {size: coverage.noise_with_errors(signal[size], noise[size], level**-2.0) for size in SIZES}
     response, thermal = (gain * planes[coverage.CELLS] for planes in spectra)
-    return Sampling(signal, noise, conditions(response, thermal, level))
+    pedestal = pedestal_numbers(float(np.hypot(u, v).min()), level)
+    return Sampling(
+        signal, noise, conditions(response, thermal, level), Baselines.of(response, thermal), pedestal
+    )
 
 
 def _coloured_noise(rng: np.random.Generator, spectrum: Array) -> Array:
     white = rng.standard_normal((len(spectrum),) * 2, np.float32)
     return fft.irfft2(fft.rfft2(white) * np.sqrt(spectrum))
-
-
-def _point_between_pixels(
-    rng: np.random.Generator, signal: Array, noise_rms: float, peak: float
-) -> tuple[Array, Array]:
-    """A point source between pixels: its best positive image, and its true visibilities.
-
-    No positive image fits those exactly. The solver would raise its noise level if the misfit stood far
-    above the noise, so the flux is limited to keep the misfit under that.
-    """
-    size = len(signal)
-    place = rng.uniform(1, size - 2, 2)
-    image = np.outer(*(1 - np.abs(np.arange(size) - place[:, None])).clip(0))
-    exact = np.exp(-2j * np.pi * (fft.fftfreq(size)[:, None] * place[0] + fft.rfftfreq(size) * place[1]))
-    seen, wanted = fft.irfft2(fft.rfft2(image) * signal), fft.irfft2(exact * signal)
-    fit = (image * wanted).sum() / (image * seen).sum()
-    misfit = (wanted - fit * seen) / noise_rms
-    flux = min(log_uniform(rng, 0.5, 100) / np.abs(misfit).max(), 1.5 / misfit.std(), peak)
-    return (flux * fit * image).astype(np.float32), flux * exact * signal
 
 
 def _calibration_errors(rng: np.random.Generator, visibilities: Array, clustered: bool) -> Array:
@@ -115,10 +106,10 @@ def _calibration_errors(rng: np.random.Generator, visibilities: Array, clustered
     return errors / max(errors.std(), 1e-30)
 
 
-def draw_problem(rng: np.random.Generator, sky: Array, sampling: Sampling, peak: float) -> dict[str, Array]:
+def draw_problem(rng: np.random.Generator, sky: Array, sampling: Sampling) -> dict[str, Array]:
     """The fields of one problem.
 
-    It may have calibration errors, and sources between pixels that are as bright as `peak`.
+    It may have calibration errors, and compact sources between the pixels besides the `sky`.
     `sidelobes` imitates those of sources that the solver has not yet subtracted, early in a run.
     """
     signal, noise = sampling.signal[len(sky)], sampling.noise[len(sky)]
@@ -126,9 +117,10 @@ def draw_problem(rng: np.random.Generator, sky: Array, sampling: Sampling, peak:
         signal, noise = signal.copy(), noise.copy()
         signal[0, 0] = noise[0, 0] = 0  # as in a whole image, no baseline measures the mean
     measured, noise_rms = fft.rfft2(sky) * signal, noise.mean() ** 0.5
-    for _ in range(rng.geometric(0.5) if rng.random() < BETWEEN_PIXELS else 0):
-        image, visibilities = _point_between_pixels(rng, signal, noise_rms, peak)
-        sky, measured = sky + image, measured + visibilities
+    flux_noise = noise_rms / signal.mean()
+    if rng.random() < WITH_SOURCES:
+        image, visibilities = drawn(sources_in_pixels(rng, sky, sampling.baselines, flux_noise), len(sky))
+        sky, measured = sky + image, measured + visibilities * signal
     dirty = fft.irfft2(measured)
     scale = rng.uniform(0.9, 1.1) if rng.random() < 0.9 else rng.random()  # noise levels are estimates
     dirty += scale * _coloured_noise(rng, noise)
@@ -143,4 +135,7 @@ def draw_problem(rng: np.random.Generator, sky: Array, sampling: Sampling, peak:
         "signal": signal[None],
         "conditions": sampling.conditions,
         "noise_rms": np.full((1, 1, 1), noise_rms),
+        "flux_noise": np.full((1, 1, 1), flux_noise),
+        "beam": np.full((1, 1, 1), sampling.baselines.width / FWHM),
+        "pedestal": sampling.pedestal,
     }

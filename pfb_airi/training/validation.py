@@ -59,7 +59,7 @@ class _PeriodicTerm:
 @torch.no_grad()
 def _in_solver(member: Member, rng: np.random.Generator, peak: float, device: torch.device) -> dict[str, Any]:
     sampling, sky = random_sampling(rng), procedural(rng, SIZE, peak)
-    problem = draw_problem(rng, sky, sampling, peak)
+    problem = draw_problem(rng, sky, sampling)
     sky = problem["sky"][0]
     coverage = Coverage(_whole_plane(sampling.signal[256]), _whole_plane(sampling.noise[256]))
     dirty, signal = (

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from collections import deque
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,6 +26,7 @@ from pfb_airi.training.validation import validate
 from pfb_airi.version import VERSION
 
 log = logging.getLogger(__name__)
+BATCH_PIXELS = {"cpu": 2**16, "cuda": 2**19}
 DEFAULTS = {"compact": (2e-3, 0.0), "dncnn": (1e-4, 0.01)}  # learning rate, Jacobian weight
 
 
@@ -55,8 +56,11 @@ def run(options: TrainOptions) -> dict[str, Any]:
         raise InputError(f"--output {options.output}: the name must end in .safetensors")
     for output in (options.output, options.output.with_suffix(".json")):
         current_claim().check_replaceable(output)
-    devices.prepare_torch(options.threads or available_threads())
+    threads = options.threads or available_threads()
     device, network = devices.choose_devices(options.device)[0], _network(options)
+    # Beside a GPU, the other cores make the problems. Without one, they are better spent on the network.
+    processes = threads - 1 if device.type == "cuda" else 0
+    devices.prepare_torch(threads - processes)
     _check_shape(network, options)
     rate, penalty = DEFAULTS[network.architecture]
     penalty = penalty if options.jacobian_weight is None else options.jacobian_weight
@@ -67,6 +71,7 @@ def run(options: TrainOptions) -> dict[str, Any]:
         penalty,
         options.seed,
         bool(options.initial),
+        options.batch_pixels or BATCH_PIXELS[device.type],
     )
     skies = (
         images.from_folder(options.images, options.exponentiation) if options.images else images.procedural
@@ -90,7 +95,8 @@ def run(options: TrainOptions) -> dict[str, Any]:
 
     path, key = options.output.with_name(f"{options.output.stem}.checkpoint"), repr([settings, network])
     tensors, values = checkpoints.load(path, key, str(device)) or ({}, {"done": 0})
-    trainer, losses = Trainer(network, recipe, skies, device, values["done"]), deque[float](maxlen=500)
+    trainer = Trainer(network, recipe, skies, device, values["done"], processes)
+    losses = deque[float](maxlen=500)
     if tensors:
         trainer.restore(tensors)
         log.info("resuming at step %d", trainer.done)
@@ -103,8 +109,7 @@ def run(options: TrainOptions) -> dict[str, Any]:
             if stop.is_set():
                 raise InterruptError(f"stopped at step {trainer.done}; run the same command to resume")
     with staged() as stage:
-        averaged = cast(Trainable, trainer.average.module)
-        save_denoiser(written := stage(options.output), averaged, recipe.noise_level, settings)
+        save_denoiser(written := stage(options.output), trainer.average, recipe.noise_level, settings)
         result = {"training": settings, "validation": validate(Member(recipe.noise_level, written), device)}
         write_json(stage(options.output.with_suffix(".json")), result)
     path.unlink()
