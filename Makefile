@@ -50,26 +50,22 @@ $(OLDEST)/installed: pyproject.toml tests/lower_bounds.py
 generate: install
 	$(BIN)/python -m pfb_airi.generate .
 
-# Retrain the shipped denoisers. An interrupted run resumes.
+# Train the shipped denoisers from nothing, each from its own seed. An interrupted run resumes.
+# On a GPU, `make -j3 shelf` trains the three side by side.
 SHELF ?= build/shelf
-LEVELS := 1e-6 2e-5 4e-5 8e-5 6e-4 5e-3
+LEVELS := 1e-6 2e-5 8e-5
 SEED_1e-6 := 1
 SEED_2e-5 := 2
-SEED_4e-5 := 3
-SEED_8e-5 := 4
-SEED_6e-4 := 5
-SEED_5e-3 := 6
+SEED_8e-5 := 3
+TRAIN := OPENBLAS_NUM_THREADS=1 $(BIN)/pfb-airi train --batch-pixels 262144
 
 shelf: $(LEVELS:%=$(SHELF)/airi-%.safetensors)
+	rm -f pfb_airi/priors/weights/airi-*
 	cp $^ $(^:.safetensors=.json) pfb_airi/priors/weights/
 
-TRAIN := $(BIN)/pfb-airi train --threads 1
+.PRECIOUS: $(SHELF)/base-%.safetensors
+$(SHELF)/base-%.safetensors: | install
+	$(TRAIN) --output $@ --noise-level 1e-6 --steps 14000 --learning-rate 4e-3 --seed $(SEED_$*)
 
-$(SHELF)/base.safetensors: | install
-	$(TRAIN) --output $@ --noise-level 1e-6 --steps 26000 --seed 0
-
-$(SHELF)/tuned.safetensors: $(SHELF)/base.safetensors
-	$(TRAIN) --output $@ --noise-level 1e-6 --initial $< --steps 5500 --learning-rate 2e-4 --seed 7
-
-$(SHELF)/airi-%.safetensors: $(SHELF)/tuned.safetensors
-	$(TRAIN) --output $@ --noise-level $* --initial $< --steps 700 --learning-rate 6e-5 --seed $(SEED_$*)
+$(SHELF)/airi-%.safetensors: $(SHELF)/base-%.safetensors
+	$(TRAIN) --output $@ --noise-level $* --initial $< --steps 8000 --learning-rate 1e-3 --seed 1$(SEED_$*)

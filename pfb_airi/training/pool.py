@@ -52,6 +52,7 @@ class Pool:
     """The problems of one group, and how far each has come.
 
     The network's gains are capped only in fine-tuning, since a capped gain has no gradient to learn from.
+    The solver's `corrections` wait for fine-tuning too.
     """
 
     def __init__(self, group: Group, fine_tuning: bool, device: torch.device) -> None:
@@ -140,11 +141,11 @@ class Pool:
         logits = network(stepped, step, batch["conditions"], level.flatten(), low_precision, self.fine_tuning)
         leaves = [part.requires_grad_() for part in self._damped(logits, batch["rounds"])]
         shrinkage = Shrinkage.from_logits(leaves, level, continuation=level)
-        batch["debias"] = corrections.debias(batch["debias"], model, step, batch["noise_rms"]) * (level == 1)
-        extra = (
-            corrections.pedestal(model, shrinkage.keep, batch["pedestal"]) - batch["debias"] * shrinkage.keep
-        )
-        shrinkage = replace(shrinkage, threshold=shrinkage.threshold + extra * level)
+        if self.fine_tuning:
+            debias = corrections.debias(batch["debias"], model, step, batch["noise_rms"]) * (level == 1)
+            extra = corrections.pedestal(model, shrinkage.keep, batch["pedestal"]) - debias * shrinkage.keep
+            shrinkage = replace(shrinkage, threshold=shrinkage.threshold + extra * level)
+            batch["debias"] = debias
         loss, noisy = self._advance(batch, shrinkage, dirty)
 
         unclipped = shrinkage.filtered(noisy) - shrinkage.threshold

@@ -18,7 +18,8 @@ from pfb_airi.training.corrections import pedestal_numbers
 from pfb_airi.training.sources import drawn, sources_in_pixels
 
 SIZES = (64, 128, 256)
-WITH_SOURCES, MISCALIBRATED = 0.6, 0.2  # shares of the problems
+# Shares of the problems. Most of those whose noise level was raised have the errors that raised it.
+WITH_SOURCES, RAISED, MISCALIBRATED, RAISED_MISCALIBRATED = 0.6, 0.2, 0.15, 0.7
 SkyMaker = Callable[[np.random.Generator, int, float], Array]  # (generator, size, peak) -> sky
 
 
@@ -31,6 +32,7 @@ class Sampling:
     conditions: Array
     baselines: Baselines
     pedestal: Array  # see `pedestal_numbers`
+    raised: bool = False  # whether the noise level is above the thermal one
 
     @property
     def operator_norm(self) -> float:
@@ -50,7 +52,7 @@ def white_sampling() -> Sampling:
 def random_sampling(rng: np.random.Generator) -> Sampling:
     """A random array, track, bandwidth, cell and weighting."""
     layout = str(rng.choice(LAYOUTS, p=[0.45, 0.2, 0.2, 0.15]))
-    antennas = int(rng.integers(20, 65) if rng.random() < 0.9 else rng.integers(8, 20))
+    antennas = int(rng.integers(20, 65) if rng.random() < 0.85 else rng.integers(7, 20))
     latitude = rng.uniform(0.3, 0.9)
     positions = arrays.equatorial(arrays.generate_layout(rng, layout, antennas, 1.0), latitude)
     hours = log_uniform(rng, 0.1, 2) if rng.random() < 0.3 else rng.uniform(2, 11)
@@ -81,12 +83,17 @@ def random_sampling(rng: np.random.Generator) -> Sampling:
         for planes in spectra
     )
     # Some problems have a raised noise level, as the solver gives to data with calibration errors.
-    level = log_uniform(rng, 1, 5) if rng.random() < 0.15 else 1
+    level = log_uniform(rng, 1, 5) if rng.random() < RAISED else 1
     noise = {size: coverage.noise_with_errors(signal[size], noise[size], level**-2.0) for size in SIZES}
     response, thermal = (gain * planes[coverage.CELLS] for planes in spectra)
     pedestal = pedestal_numbers(float(np.hypot(u, v).min()), level)
     return Sampling(
-        signal, noise, conditions(response, thermal, level), Baselines.of(response, thermal), pedestal
+        signal,
+        noise,
+        conditions(response, thermal, level),
+        Baselines.of(response, thermal),
+        pedestal,
+        level > 1,
     )
 
 
@@ -113,7 +120,8 @@ def draw_problem(rng: np.random.Generator, sky: Array, sampling: Sampling) -> di
     `sidelobes` imitates those of sources that the solver has not yet subtracted, early in a run.
     """
     signal, noise = sampling.signal[len(sky)], sampling.noise[len(sky)]
-    if rng.random() < len(sky) / max(SIZES) and sky.min() < 0.1:
+    miscalibrated = rng.random() < (RAISED_MISCALIBRATED if sampling.raised else MISCALIBRATED)
+    if (miscalibrated or rng.random() < len(sky) / max(SIZES)) and sky.min() < 0.1:
         signal, noise = signal.copy(), noise.copy()
         signal[0, 0] = noise[0, 0] = 0  # as in a whole image, no baseline measures the mean
     measured, noise_rms = fft.rfft2(sky) * signal, noise.mean() ** 0.5
@@ -124,9 +132,10 @@ def draw_problem(rng: np.random.Generator, sky: Array, sampling: Sampling) -> di
     dirty = fft.irfft2(measured)
     scale = rng.uniform(0.9, 1.1) if rng.random() < 0.9 else rng.random()  # noise levels are estimates
     dirty += scale * _coloured_noise(rng, noise)
-    if rng.random() < MISCALIBRATED:
-        elsewhere = rng.random() < 0.4 or sky.max() < 10  # their cause is a bright source outside this sky
-        errors = _calibration_errors(rng, signal if elsewhere else measured, not elsewhere)
+    if miscalibrated:
+        elsewhere = rng.random() < 0.25 or sky.max() < 10  # their cause is a bright source outside this sky
+        clustered = not elsewhere and rng.random() < 0.7
+        errors = _calibration_errors(rng, signal if elsewhere else measured, clustered)
         dirty += errors * (log_uniform(rng, 0.2, 2) * noise_rms)
     return {
         "sky": sky[None],
