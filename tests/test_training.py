@@ -15,7 +15,9 @@ import pfb_airi
 from pfb_airi.algorithms import AIRI
 from pfb_airi.errors import InputError, InterruptError
 from pfb_airi.fitting.compact import BRIGHT
+from pfb_airi.operators import devices
 from pfb_airi.priors import frame
+from pfb_airi.priors.compact import CompactNetwork
 from pfb_airi.priors.constraints import Positive
 from pfb_airi.priors.debiasing import revised_debias
 from pfb_airi.priors.dncnn import DnCNN
@@ -140,6 +142,30 @@ def test_other_processes_make_the_same_problems():
     alone, shared = ([(vars(order), new) for order, new in deliveries(12, count)[1]] for count in (0, 2))
     assert len(alone) == 12
     np.testing.assert_equal(shared, alone)
+
+
+def test_a_training_step_never_brings_a_value_to_the_cpu():
+    """A GPU could not record and replay one that did. On the meta device, tensors have no values to bring."""
+    (group, delivered), device = deliveries(1), torch.device("meta")
+    pool, network = Pool(group, True, device), CompactNetwork(4).to(device)
+    pool.renew(*next(delivered))
+    pool.step(network, False, 0.1)
+    assert all(weight.grad.is_meta for weight in network.parameters())
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="torch sees no GPU")
+def test_replayed_steps_on_a_gpu_give_the_cpus_gradients():
+    devices.prepare_torch(1)
+    first, gradients = CompactNetwork(8), []
+    for device in map(torch.device, ("cpu", "cuda")):
+        group, delivered = deliveries(5)
+        pool, network = Pool(group, True, device), copy.deepcopy(first).to(device)
+        for order, new in delivered:
+            network.zero_grad(set_to_none=False)
+            pool.renew(order, new)
+            pool.step(network, False, 0.1)
+        gradients.append(torch.cat([weight.grad.flatten().cpu() for weight in network.parameters()]))
+    assert torch.cosine_similarity(*gradients, dim=0) > 0.99
 
 
 def test_compact_training_learns_and_resumes(tmp_path, monkeypatch, caplog):
