@@ -51,12 +51,11 @@ generate: install
 	$(BIN)/python -m pfb_airi.generate .
 
 # Train the shipped denoisers from nothing, each from its own seed. An interrupted run resumes.
-# On a GPU, `make -j3 shelf` trains the three side by side.
+# On a GPU, `make -j2 shelf` trains the two side by side.
 SHELF ?= build/shelf
-LEVELS := 1e-6 2e-5 8e-5
+LEVELS := 1e-6 2e-5
 SEED_1e-6 := 1
 SEED_2e-5 := 2
-SEED_8e-5 := 3
 TRAIN := OPENBLAS_NUM_THREADS=1 $(BIN)/pfb-airi train --batch-pixels 262144
 
 shelf: $(LEVELS:%=$(SHELF)/airi-%.safetensors)
@@ -65,7 +64,7 @@ shelf: $(LEVELS:%=$(SHELF)/airi-%.safetensors)
 
 .PRECIOUS: $(SHELF)/base-%.safetensors
 $(SHELF)/base-%.safetensors: | install
-	$(TRAIN) --output $@ --noise-level 1e-6 --steps 14000 --learning-rate 4e-3 --seed $(SEED_$*)
+	$(TRAIN) --output $@ --noise-level 1e-6 --steps 20000 --learning-rate 4e-3 --seed $(SEED_$*)
 
 $(SHELF)/airi-%.safetensors: $(SHELF)/base-%.safetensors
 	$(TRAIN) --output $@ --noise-level $* --initial $< --steps 8000 --learning-rate 1e-3 --seed 1$(SEED_$*)
