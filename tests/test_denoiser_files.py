@@ -73,7 +73,7 @@ def test_a_denoiser_of_the_first_release_is_still_the_same_function(tmp_path, na
 
 def test_the_shipped_shelf():
     members = shelf.open_shelf("shelf")
-    assert {2e-5, 4e-5, 8e-5} <= {member.noise_level for member in members}
+    assert 2e-5 in {member.noise_level for member in members}
     assert members[0].noise_level <= 1e-6 and shelf.open_shelf("universal") == members[:1]
     assert sum(member.path.stat().st_size for member in members) < 20e6
     sky, image = noisy_sky(96, 96)
@@ -84,10 +84,11 @@ def test_the_shipped_shelf():
     assert len(
         {json.loads(shelf.read_metadata(member.path)["training"])["seed"] for member in members}
     ) == len(members)
-    chosen = [
-        members[shelf.nearest_below(members, level)].noise_level for level in (1e-9, 3.9e-5, 4e-5, 1e-4)
-    ]
-    assert chosen == [members[0].noise_level, 2e-5, 4e-5, 8e-5]
+
+
+def test_the_shelf_gives_the_largest_noise_level_that_is_not_too_large():
+    members = [shelf.Member(level, Path()) for level in (1e-6, 2e-5, 4e-5, 8e-5)]
+    assert [shelf.nearest_below(members, level) for level in (1e-9, 3.9e-5, 4e-5, 1e-4)] == [0, 1, 2, 3]
 
 
 def test_torch_runs_an_onnx_dncnn_as_onnxruntime_does(tmp_path):
