@@ -18,6 +18,7 @@ DETECTED = 6.5  # times the rms of the band's residual
 # Errors in the bandpass leave up to these shares of a source's brightness in a band: on the source,
 # and in its sidelobes within `NEARBY` beams.
 ON_SOURCE, NEAR_SOURCE, NEARBY = 0.05, 0.01, 8
+FAINT_LINE = Smoothing(2.8)  # brings out a wide line that no single band shows
 WINGS = 3  # bands
 MEDIAN_OF = 15  # bands, evenly spaced, whose median stands for the residual without a line
 SPECTRA = 1024  # with lines, and as many without, from which the smoothing is chosen
@@ -85,22 +86,29 @@ class LineFinder:
         lines, noise = np.stack([residuals.images[band].ravel()[pixels] for band in residuals.bands], axis=1)
         lines, noise = (spectra - np.median(spectra, axis=0) for spectra in (lines, noise))
         # A line is marked where it stands out among its neighbours, so that the choice does not pick noise.
-        local = ndimage.uniform_filter1d(lines, 3, axis=0)
-        found = ndimage.binary_dilation(np.abs(local) > 2 * noise.std(), np.ones((3, 1), bool))
+        local = ndimage.uniform_filter1d(lines, 5, axis=0)
+        found = ndimage.binary_dilation(np.abs(local) > 1.5 * noise.std(), np.ones((3, 1), bool))
         return choose_smoothing(lines, found, noise, np.array(residuals.bands), residuals.weights)
 
-    def find(self) -> Lines:
-        bands, none, strongest, found = self.residuals.bands, Smoothing(0), np.zeros_like(self.common), []
-        for band in bands:
-            np.maximum(strongest, own := self._significance(band, none), out=strongest)
+    def _detected(self, smoothing: Smoothing, strongest: Array) -> list[int]:
+        """The bands at which the smoothed cube has a line. `strongest` is raised to its significance."""
+        found = []
+        for band in self.residuals.knots(smoothing):
+            np.maximum(strongest, own := self._significance(band, smoothing), out=strongest)
             found += [band] * bool(own.max() > DETECTED)
-        if not found:
-            return Lines([], none)
+        return found
+
+    def find(self) -> Lines:
+        bands, strongest = self.residuals.bands, np.zeros_like(self.common)
+        found = self._detected(Smoothing(0), strongest)
+        # A wide line may be too faint to be seen in any one band.
+        faint = self._detected(FAINT_LINE, strongest) if len(bands) >= 8 * FAINT_LINE.width else []
+        if not (found or faint):
+            return Lines([], Smoothing(0))
         smoothing = self._smoothing(strongest)
-        knots = self.residuals.knots(smoothing) if smoothing.width else []
-        found += [band for band in knots if self._significance(band, smoothing).max() > DETECTED]
+        found += self._detected(smoothing, strongest) if smoothing.width else []
         # A line that spans several bands has wings, which must be kept out of the continuum too.
-        found = sorted(set(found))
+        found = sorted({*found, *faint})
         wide = [band for pair in pairwise(found) for band in pair if pair[1] - pair[0] <= smoothing.stride]
         distance = np.abs(np.subtract.outer(bands, wide)).min(axis=1, initial=len(self.residuals.store.bands))
         wings = min(max(2 * smoothing.width, min(len(wide) // 6, WINGS)), distance.max() / 2)
