@@ -20,13 +20,14 @@ from pfb_airi.data.measurement import Measurement, release
 from pfb_airi.data.reweighting import Reweighting
 from pfb_airi.data.term import VisibilityTerm
 from pfb_airi.fitting.artefacts import Artefacts
+from pfb_airi.fitting.both_signs import BothSigns
 from pfb_airi.fitting.compact import CompactSources
 from pfb_airi.fitting.direct import DirectFit
 from pfb_airi.fitting.least_squares import Baselines
 from pfb_airi.fitting.outliers import Outliers
 from pfb_airi.fitting.outside import OutsideSources, search_grid
 from pfb_airi.fitting.spectral_terms import MoreTerms
-from pfb_airi.interfaces import Constraint, Fit, Refiner, Saved
+from pfb_airi.interfaces import ComponentFitter, Constraint, Fit, Refiner, Saved
 from pfb_airi.operators import devices, norm
 from pfb_airi.operators.gains import Calibration
 from pfb_airi.operators.noise import robust_rms
@@ -159,12 +160,12 @@ def _method(
     prior = job.algorithm.prior(Setting(coverage, data.noise, peak, hardware, job.shelf))
     constraint: Constraint = Signed() if signed else Positive()
     compact = CompactSources(Baselines.of(signal, noise), joint_image(store, bands, "psf"), mask)
+    fitter: ComponentFitter = BothSigns(compact) if signed else compact
     method = Method(
         job.algorithm.schedule.for_norm(band.operator_norm),
         SmoothSpectrum(prior, data.basis),
         [constraint if mask is None else Masked(constraint, data.tensor(mask))],
-        # Signed pixels can hold a point anywhere.
-        fitter=compact if job.options.fit_points and not (job.algorithm.published or signed) else None,
+        fitter=fitter if job.options.fit_points and not job.algorithm.published else None,
     )
     return method, compact
 
