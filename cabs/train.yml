@@ -48,6 +48,9 @@ cabs:
         info: Optimiser steps.
         dtype: int
         default: 26000
+      batch-pixels:
+        info: 'Pixels in all the problems of one step of a compact network. Default: 65536, or 524288 on a GPU.'
+        dtype: int
       learning-rate:
         info: 'Largest learning rate. Default: 2e-3 for compact, 1e-4 for dncnn.'
         dtype: float

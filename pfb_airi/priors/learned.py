@@ -26,9 +26,8 @@ log = logging.getLogger(__name__)
 # neither the data nor the denoiser determine then has one fixed point, and does not creep.
 FROZEN_PULL = 0.015
 PUBLISHED_WEIGHT = 0.2  # of new logits in the published iteration, whose long step would make them alternate
-STEADY_PEAK = (
-    0.1  # as published, the model's peak chooses the network once a round moves it by less than this
-)
+# As published, the model's peak chooses the network once a round moves it by less than this share.
+STEADY_PEAK = 0.1
 
 
 @dataclass(frozen=True)

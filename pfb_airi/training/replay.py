@@ -1,14 +1,11 @@
 """Running the same work on a GPU again and again, without Python's cost for each small operation."""
 
 from collections.abc import Callable
-from typing import Generic, TypeVar
 
 import torch
 
-Result = TypeVar("Result")
 
-
-class Replay(Generic[Result]):
+class Replay[Result]:
     """Calls a function. On a GPU the second call is recorded as a CUDA graph, which later calls replay.
 
     The function must therefore take its inputs from tensors that stay in place, and must never bring a

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import product
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from torch.utils.data import DataLoader, Dataset
@@ -31,8 +31,6 @@ SAMPLINGS = 1200  # the most simulated observations that problems are drawn from
 NORM_GROUPS = 3  # observations are grouped by L, since that sets the length of a round
 POOL_BATCHES, POOL_SPARES = 3, 9  # a pool holds this many batches, and this many more problems
 AHEAD = 8  # the results that each process may have waiting
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -43,7 +41,7 @@ class _Calls(Dataset):
         return self.function(item)
 
 
-def _unchanged(result: Result) -> Result:
+def _unchanged[Result](result: Result) -> Result:
     return result
 
 
@@ -51,7 +49,9 @@ def _leave_signals_to_parent(_: int) -> None:
     os.setpgrp()  # Ctrl-C goes to a whole process group, and the parent must first save a checkpoint
 
 
-def in_processes(function: Callable[[Item], Result], items: Iterable[Item], count: int) -> Iterator[Result]:
+def in_processes[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item], count: int
+) -> Iterator[Result]:
     """`map`, worked out a little ahead by `count` other processes; with none, in this one."""
     if not count:
         return map(function, items)
