@@ -30,6 +30,7 @@ from pfb_airi.errors import InputError
 from pfb_airi.io.fits import Plane
 from pfb_airi.io.stores import Observation
 from pfb_airi.priors.shelf import open_shelf
+from pfb_airi.products.panels import signed_scale
 from pfb_airi.products.primary_beam import beam_power, check_pointings, primary_beam
 
 ALPHAS, FREQUENCIES = (0.7, 1.5), 0.85e9 + 1e8 * np.arange(4)
@@ -294,3 +295,13 @@ def test_report_is_self_contained_and_escapes_names(run):
             "Timings",
         )
     )
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_colour_bar_labels_keep_apart(seed):
+    rng = np.random.default_rng(seed)
+    peak = 10 ** rng.uniform(-6, 3)
+    scale = signed_scale(np.array([peak]), peak / 10 ** rng.uniform(0.7, 7))
+    ticks = np.array(scale.ticks())
+    assert len(ticks) >= 5 and np.abs(ticks).max() <= peak
+    assert np.diff(scale.norm()(ticks)).min() > 0.04

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,7 @@ from scipy import ndimage
 from pfb_airi.core import Array
 
 SHOWN_PIXELS = 600
+TICK_SPACING = 0.05  # the least between two labels of a colour bar, as a share of its length
 MOST_VECTORS = 48  # along a side
 Cutout = tuple[slice, slice]  # rows and columns
 
@@ -32,6 +34,17 @@ class ColourScale:
     def norm(self) -> Normalize:
         high = max(self.high, self.low + 1e-30)
         return AsinhNorm(self.knee, self.low, high) if self.knee else Normalize(self.low, high)
+
+    def ticks(self) -> list[float] | None:
+        """Round values that keep apart, on a scale with a knee. Other scales leave them to the bar."""
+        if not self.knee:
+            return None
+        norm, top = self.norm(), math.floor(math.log10(max(self.high, self.knee)))
+        steps, kept = (1,) if self.high > 100 * self.knee else (1, 2, 5), [0.0]
+        for value in (step * 10.0**power for power in range(top - 7, top + 1) for step in steps):
+            if value <= self.high and norm(value) - norm(kept[-1]) >= TICK_SPACING:
+                kept.append(value)
+        return [*(-value for value in kept[:0:-1] if -value >= self.low), *kept]
 
 
 def reduce(image: Array, factor: int, how: Any) -> Array:
@@ -111,6 +124,7 @@ def sky_panel(
     bar = figure.colorbar(
         drawn,
         figure.add_axes((0.865, 0.12, 0.02, 0.83)),
+        ticks=scale.ticks(),
         format=FuncFormatter(lambda value, _: f"{value:.5g}"),
     )
     bar.ax.tick_params(labelsize=8)
