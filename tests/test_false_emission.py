@@ -88,6 +88,7 @@ def closure_errors():
     ("make", "options", "cause", "advice"),
     [
         (with_errors, {}, "gains", "--selfcal complex"),
+        (with_errors, {"selfcal": "complex", "solution_interval": "inf"}, "gains", "--solution-interval"),
         (
             lambda: observed([*FIELD, Source(110.0, 20.0, 1.0)]),
             {"fit_points": False},

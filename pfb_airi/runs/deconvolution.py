@@ -61,7 +61,7 @@ def solved(
 
 
 def figures_of(job: Job, run: Run, fit: Fit, started: float) -> dict[str, Any]:
-    verdict = judge(fit, run.baselines, run.solver.state.stopping.converged, job.mask())
+    verdict = judge(fit, run.baselines, run.solver.state.stopping.converged, job.mask(), job.options.selfcal)
     return solver_figures(run, verdict, time.perf_counter() - started)
 
 

@@ -19,6 +19,12 @@ ADVICE = {
     "unknown": "the likely cause is errors that no antenna's gain explains, such as those of the primary "
     "beam, or noise that the weights understate: check the calibration, or try a larger --size",
 }
+# What is left to try once `--selfcal complex` has been.
+ADVICE_AFTER_SELFCAL = ADVICE | {
+    "one antenna": "the likely cause is the gain of antenna {antenna}: flag it",
+    "gains": "the likely cause is errors in the antennas' gains that self-calibration did not follow: try a "
+    "shorter --solution-interval",
+}
 
 
 @dataclass(frozen=True)

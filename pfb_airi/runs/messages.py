@@ -85,9 +85,9 @@ def _log_weights(facts: dict[str, Any], title: str) -> None:
         )
     if facts["gain_error_level"] > 1 or facts["lowest_scale_weight"] < 1:
         log.info(
-            "%s: the data have gain errors, so the model leaves out faint emission that they could imitate; "
-            "--selfcal complex may recover it",
+            "%s: the data have gain errors, so the model leaves out faint emission that they could imitate%s",
             title,
+            "" if facts["selfcal"] else "; --selfcal complex may recover it",
         )
 
 

@@ -15,7 +15,7 @@ from pfb_airi.fitting.least_squares import Baselines
 from pfb_airi.fitting.outside import brightest_beyond
 from pfb_airi.interfaces import Fit
 from pfb_airi.operators.noise import robust_rms
-from pfb_airi.runs.grades import ADVICE, Verdict
+from pfb_airi.runs.grades import ADVICE, ADVICE_AFTER_SELFCAL, Verdict
 from pfb_airi.solver.noise_model import HIGHEST_DYNAMIC_RANGE, residual_rms
 
 GOOD, FAIR = 1.25, 2.0  # the residual's rms over the thermal noise, up to which an image has that grade
@@ -57,7 +57,7 @@ def _cause(fit: Fit, data: VisibilityTerm, baselines: Baselines) -> tuple[str, s
     return "line" if _is_in_few_channels(data, sky) else "unknown", ""
 
 
-def judge(fit: Fit, baselines: Baselines, converged: bool, mask: Array | None) -> Verdict:
+def judge(fit: Fit, baselines: Baselines, converged: bool, mask: Array | None, selfcal: str) -> Verdict:
     assert isinstance(data := fit.data, VisibilityTerm)
     residual, model = fit.residual[0], fit.sky.planes[0]
     fluxes = np.abs(fit.sky.components.flux[:, 0])
@@ -78,7 +78,8 @@ def judge(fit: Fit, baselines: Baselines, converged: bool, mask: Array | None) -
         cause = "iteration cap"
     else:
         cause, antenna = _cause(fit, data, baselines)
-    return Verdict("bad", factor, cause, ADVICE[cause].format(antenna=antenna))
+    advice = ADVICE_AFTER_SELFCAL if selfcal == "complex" else ADVICE
+    return Verdict("bad", factor, cause, advice[cause].format(antenna=antenna))
 
 
 def judge_line(residual: Array, figures: dict[str, Any]) -> Verdict:
