@@ -11,12 +11,13 @@ STIMELA_VENV ?= build/stimela
 demo: install
 	$(BIN)/python examples/demo.py demo
 
+# The tests start many processes, which would each compile the package if bytecode could not be kept.
 test: stimela
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 install: $(VENV)/installed
 
