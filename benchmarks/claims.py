@@ -148,7 +148,7 @@ def main(folder: Path) -> None:
     }
     comparison(panels, 4).savefig(DOCS / "validation.jpg", dpi=90)
 
-    bands = pfb_airi.uncertainty(grid=f"{stem}-airi.grid", prefix=f"{stem}-airi")["bands"]
+    bands = pfb_airi.uncertainty(grid=f"{stem}-airi.grid", prefix=f"{stem}-airi", samples=0)["bands"]
     noise_level = json.loads(Path(f"{stem}-airi-summary.json").read_text())["bands"][0]["noise_level"]
     model, spread = image(stem, "airi-0000-model"), image(stem, "airi-0000-std")
     lit = model > noise_level

@@ -1,7 +1,7 @@
 # Generated from pfb_airi/options by `make generate`. Do not edit.
 cabs:
   pfb-airi.uncertainty:
-    info: Map how much the model depends on the denoiser.
+    info: Find the model's error, and how much it depends on the denoiser.
     command: pfb-airi uncertainty
     policies:
       prefix: --
@@ -147,11 +147,34 @@ cabs:
         - auto
         - float32
         - bfloat16
+      samples:
+        info: Times that the model is observed again and imaged, to find its error. With 0, only the denoisers are
+          compared.
+        dtype: int
+        default: 8
       ensemble:
         info: 'Denoiser for the mean and standard deviation; repeat for two or more. Default: three from the shelf,
           of which two are those that are compared.'
         dtype: List[File]
     outputs:
+      error:
+        mfs:
+          info: The error image of all bands together.
+          dtype: File
+          implicit: =CASES(EXISTS('{current.prefix}-MFS-error.fits'), '{current.prefix}-MFS-error.fits', EXISTS('{current.prefix}-MFS-I-error.fits'),
+            '{current.prefix}-MFS-I-error.fits', EXISTS('{current.prefix}-I-error.fits'), '{current.prefix}-I-error.fits',
+            '{current.prefix}-error.fits')
+          must_exist: false
+        per-band:
+          info: The error image of each band.
+          dtype: List[File]
+          implicit: =CASES(EXISTS('{current.prefix}-error.fits'), GLOB('{current.prefix}-error.fits'), GLOB('{current.prefix}-[0-9][0-9][0-9][0-9]-error.fits'))
+          must_exist: false
+        cube:
+          info: The error cube, of a run with --cube.
+          dtype: File
+          implicit: '{current.prefix}-cube-error.fits'
+          must_exist: false
       uncertainty:
         mfs:
           info: The uncertainty image of all bands together.

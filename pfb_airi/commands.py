@@ -163,9 +163,9 @@ COMMANDS = (
     Command("flux", "Measure flux densities in regions.", science.FluxOptions),
     Command(
         "uncertainty",
-        "Map how much the model depends on the denoiser.",
+        "Find the model's error, and how much it depends on the denoiser.",
         science.UncertaintyOptions,
-        ("uncertainty", "mean", "std"),
+        ("error", "uncertainty", "mean", "std"),
         ("uncertainty.json",),
         ("percent_within_noise",),
     ),

@@ -72,7 +72,9 @@ askap:
         regions: =recipe.regions
     uncertainty:
       cab: pfb-airi.uncertainty
-      params: *run
+      params:
+        <<: *run
+        samples: 0
     report:
       cab: pfb-airi.report
       params:

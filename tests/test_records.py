@@ -44,7 +44,7 @@ def test_copies_of_one_network_leave_no_uncertainty_and_share_one_cluster(imager
         "pfb_airi.runs.solving.connect", lambda *given: connections.append(given) or connect(*given)
     )
     result = pfb_airi.uncertainty(
-        grid=f"{prefix}.grid", prefix=prefix, denoiser=path, threads=1, weigh_errors=False
+        grid=f"{prefix}.grid", prefix=prefix, denoiser=path, threads=1, weigh_errors=False, samples=0
     )
     assert result["bands"][0]["noise_level"] > 5 * imager.gridded["bands"][0]["noise_level"]
     assert read(prefix, "0000-mean").sum() == pytest.approx(1.4, rel=0.1)

@@ -256,7 +256,7 @@ def test_uncertainty_is_the_difference_of_two_runs(imager):
         )
         models.append(read(imager.folder / "other", "model"))
     shelf = models.pop()
-    result = pfb_airi.uncertainty(**options, ensemble=[member.path for member in members[:2]])
+    result = pfb_airi.uncertainty(**options, samples=0, ensemble=[member.path for member in members[:2]])
     np.testing.assert_allclose(
         read(prefix, "uncertainty"), difference := np.abs(models[0] - shelf) / sigma, atol=1e-3
     )
@@ -271,7 +271,7 @@ def test_uncertainty_is_the_difference_of_two_runs(imager):
 
 def test_uncertainty_never_compares_a_network_with_itself(imager):
     prefix = imager.grid(observe(DISC, noise=1e-4), weight="briggs")
-    pfb_airi.uncertainty(grid=f"{prefix}.grid", prefix=prefix, max_iterations=200)
+    pfb_airi.uncertainty(grid=f"{prefix}.grid", prefix=prefix, max_iterations=200, samples=0)
     (band,) = json.loads((imager.folder / f"{prefix.name}-uncertainty.json").read_text())["bands"]
     assert (
         "both chose" in band["note"]

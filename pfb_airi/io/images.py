@@ -19,7 +19,7 @@ from pfb_airi.io.stores import GridStore
 MOMENTS = ("moment0", "moment1", "moment2")
 RESTORED = ("image", "image-pb", "model-pb", *MOMENTS)  # the kinds that `restore` may write
 # What was made from an earlier model of a prefix no longer describes a new one.
-DERIVED = (*RESTORED, "alpha", "alpha-error", "uncertainty", "mean", "std")
+DERIVED = (*RESTORED, "alpha", "alpha-error", "uncertainty", "mean", "std", "error", "samples")
 
 
 def names_of(prefix: Path, store: GridStore) -> ImageNames:

@@ -8,6 +8,7 @@ from pfb_airi.options import parsers
 from pfb_airi.options.common import NUMBERS, Overwrite, Prefix, Threads
 from pfb_airi.options.declare import REQUIRED, option
 from pfb_airi.options.imaging import AiriOptions, PrimaryBeam
+from pfb_airi.options.parsers import between
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,13 @@ class FluxOptions(Overwrite, Measuring):
 
 @dataclass(frozen=True)
 class UncertaintyOptions(AiriOptions):
+    samples: int = option(
+        "int",
+        "Times that the model is observed again and imaged, to find its error. With 0, only the denoisers "
+        "are compared.",
+        8,
+        parse=between(0, 100),
+    )
     ensemble: list[Path] = option(
         "file",
         "Denoiser for the mean and standard deviation; repeat for two or more. Default: three from the "

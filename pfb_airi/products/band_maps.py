@@ -68,8 +68,12 @@ class Smoothing:
         image[blank] = np.nan
         return _with_rounding(plane, band.flat_noise(image), noise)
 
+    def sky(self, pixels: Array) -> Array:
+        """From Jy/pixel to Jy/beam."""
+        return beams.restore(pixels, self.beam, self.cell, self.threads)
+
     def _sky(self, diffuse: Array, components: Components) -> Array:
-        image = beams.restore(diffuse, self.beam, self.cell, self.threads)
+        image = self.sky(diffuse)
         return image + beams.restore_components(components, self.beam, self.cell, image.shape)
 
     def shares(self, band: Measured) -> tuple[Array, Array]:
@@ -79,7 +83,7 @@ class Smoothing:
         diffuse, components = model.planes[0], model.components
         total, flat = self._sky(diffuse, components).clip(1e-30), ~components.flux[:, 1:].any(axis=1)
         unfitted = self._sky(diffuse * (len(model.planes) == 1), components[np.flatnonzero(flat)])
-        return (self._sky(diffuse, Components.none()) / total).clip(0, 1), unfitted / total
+        return (self.sky(diffuse) / total).clip(0, 1), unfitted / total
 
     def parts_of_band(self, band: Measured) -> list[BandMap]:
         """A band that `has_own_spectrum`, as if its data had been divided into equal parts."""

@@ -1,4 +1,4 @@
-"""The report's pictures of polarisation and of spectral lines, each with its title."""
+"""The report's pictures of significance, of polarisation and of spectral lines, each with its title."""
 
 import math
 from collections.abc import Iterator
@@ -12,11 +12,12 @@ from pfb_airi.io.fits import Plane
 from pfb_airi.io.names import ANGLE, POLARISED
 from pfb_airi.operators.doppler import velocity_at
 from pfb_airi.operators.noise import robust_rms
-from pfb_airi.products import plots
+from pfb_airi.products import beams, plots
 from pfb_airi.products.plots import ColourScale
 
 Panels = Iterator[tuple[str, str]]
 Scales = dict[str, ColourScale]  # by title: runs share the first one's
+SIGNIFICANT = 3.0  # standard errors
 MOMENT_TITLES = ("Integrated line (moment 0)", "Mean velocity (moment 1)", "Velocity dispersion (moment 2)")
 
 
@@ -31,6 +32,17 @@ def signed_scale(image: Array, noise: float) -> ColourScale:
 
 def _positive_scale(image: Array, noise: float) -> ColourScale:
     return ColourScale(0, _peak(image), max(3 * noise, 1e-6 * _peak(image)))
+
+
+def significance(prefix: Path) -> Panels:
+    model, error = (images.find_combined(prefix, kind) for kind in ("model", "error"))
+    if not (model and error and model.stokes == "I") or model.header.get("RUNID") != error.header["RUNID"]:
+        return
+    ratio = beams.restore(model.read(), error.beam, math.sqrt(model.pixel_area)) / error.read().clip(1e-30)
+    shown = np.where(np.abs(ratio) >= SIGNIFICANT, np.abs(ratio), np.nan)
+    scale = ColourScale(SIGNIFICANT, 10, colours="viridis")
+    title = f"Significant features: the model where it exceeds {SIGNIFICANT:g} errors"
+    yield title, plots.sky_panel(shown, model.wcs, scale, "model / error")
 
 
 def polarisation(prefix: Path, letters: str, scales: Scales) -> Panels:

@@ -116,6 +116,7 @@ class Photometry:
         if is_new := plane.path not in self._apertures:
             self._apertures.clear()
             self._apertures[plane.path] = list(apertures(self.regions, plane))
+        samples = item.samples.errors(with_residual=source != "model") if item.samples else None
         rows = []
         for aperture in self._apertures[plane.path]:
             gain = 1 / power[aperture.cutout][aperture.mask]
@@ -128,18 +129,23 @@ class Photometry:
             flux, line_flux = values[:, known].sum(axis=1, dtype=float) / (beam_area if plane.per_beam else 1)
             # In a region smaller than a beam, the noise is correlated over the region's area only.
             variance = float(np.square(gain[known]).sum()) * min(correlated, int(known.sum()))
+            error = rms * math.sqrt(variance) / beam_area
+            if samples is not None:
+                sums = [sample[aperture.cutout][aperture.mask][known] @ gain[known] for sample in samples]
+                error = math.sqrt(np.mean(np.square(sums)))
             rows.append(
                 {
                     "region": aperture.name,
                     "band": "MFS" if item.band == MFS else str(item.band),
                     "frequency": plane.frequency or math.nan,
                     "flux": float(flux),
-                    "error": rms * math.sqrt(variance) / beam_area,
+                    "error": error,
                     "pixels": int(known.sum()),
                     "partial": bool(partial),
                     "image": plane.path.name,
                     "part": aperture.part,
                     "source": source,
+                    "error_source": "noise" if samples is None else "samples",
                     "stokes": plane.stokes,
                     "line": float(line_flux),
                 }

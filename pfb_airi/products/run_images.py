@@ -1,13 +1,14 @@
 """The images that `flux` and `spectral-index` measure, with their noise."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pfb_airi.core import Array, Beam
 from pfb_airi.io import images
 from pfb_airi.io.finding import beside, sensitivity_of
 from pfb_airi.io.fits import MOSAIC, Plane
+from pfb_airi.products.errors import SamplesFile
 from pfb_airi.products.saved_model import SavedModel, open_saved
 
 log = logging.getLogger(__name__)
@@ -25,6 +26,7 @@ class Measured:
     noise: Plane | None
     resolution: Beam | None  # of the noise
     saved: SavedModel | None = None  # a model's components and spectra
+    samples: SamplesFile | None = None  # of its error
 
     @staticmethod
     def of(plane: Plane, band: int, known: SavedModel | None = None) -> Measured:
@@ -69,7 +71,9 @@ def measured_bands(prefix: Path, source: str, with_mfs: bool = False, stokes: st
         planes[images.MFS] = combined
     name = "restored" if kind == "image" else kind
     log.info("measuring the %s images of %s%s", name, prefix.name, f", Stokes {stokes}" * (stokes != "I"))
-    return measured(planes)
+    return [
+        replace(item, samples=SamplesFile.find(prefix, item.band, item.plane)) for item in measured(planes)
+    ]
 
 
 def measured(planes: dict[int, Plane]) -> list[Measured]:

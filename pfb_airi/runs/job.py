@@ -160,6 +160,11 @@ class Job:
             digest.update(b"none" if image is None else np.ascontiguousarray(image).data)
         return digest.hexdigest()
 
+    @property
+    def run_id(self) -> str:
+        """Marks the files that belong together."""
+        return self.fingerprint(0)[:16]
+
     def checkpoint_path(self, band: int, stage: str = "") -> Path:
         """`stage` is one of `STAGES`."""
         name = "-".join(

@@ -129,7 +129,7 @@ class _Results:
     """Takes one band's solution after another. Models here are those of the sky, without any sensitivity."""
 
     def __init__(self, job: Job, writer: ImageWriter) -> None:
-        self.job, self.store, self.writer, self.run_id = job, job.store, writer, job.fingerprint(0)[:16]
+        self.job, self.store, self.writer, self.run_id = job, job.store, writer, job.run_id
         self.beams, self.listed = (
             psf_beams(job.store),
             ListedSky(job.store, images.band_frequency(job.store, MFS)),

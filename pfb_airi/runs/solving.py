@@ -78,7 +78,8 @@ def over_bands[T](
     return outer.map(partial(task, job, inner), job.bands_with_data)
 
 
-def _intensities(job: Job, cluster: Cluster) -> Iterator[Solution]:
+def intensities(job: Job, cluster: Cluster) -> Iterator[Solution]:
+    """Stokes I of each band that has data, in order."""
     joined = False
     for solution in solve_jointly(job, cluster) if job.joins_bands else ():
         joined = True
@@ -90,7 +91,7 @@ def _intensities(job: Job, cluster: Cluster) -> Iterator[Solution]:
 def solutions(job: Job) -> Generator[Solution]:
     """The solution of each band that has data, in order."""
     with connected(job) as cluster:
-        solved = _intensities(job, cluster)
+        solved = intensities(job, cluster)
         if job.store.stokes != "I":
             solved = with_polarisation(job, cluster, solved)
         yield from map(partial(logged, job.store), solved)

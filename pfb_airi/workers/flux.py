@@ -92,7 +92,8 @@ def run(options: FluxOptions) -> dict[str, Any]:
     if len(table) > MOST_SHOWN and len(totals := table[[not band.isdigit() for band in table["band"]]]):
         log.info("the %d rows of single bands are only in %s", len(table) - len(totals), output)
         table = totals
-    log.info("the errors are those of the noise alone: not of the prior, or of scales that are not measured")
+    if any(row["error_source"] == "noise" for row in rows):
+        log.info("errors from `noise` are thermal only: run `uncertainty` to include those of the imaging")
     shown, encoding = "\n".join(table.pformat(max_lines=-1, max_width=-1)), sys.stdout.encoding or "utf-8"
     print(shown.encode(encoding, "backslashreplace").decode(encoding))  # a label may not fit the locale
     return {"rows": rows}

@@ -34,6 +34,7 @@ IMAGES = {"image": "Restored", "model": "Model", "dirty": "Dirty", "residual": "
 MAPS = {
     "alpha": ("Spectral index", "alpha"),
     "alpha-error": ("Error of the spectral index", "error"),
+    "error": ("Error of the model", "Jy/beam"),
     "uncertainty": ("Model uncertainty", "|universal - shelf| / noise level"),
     "std": ("Standard deviation over denoisers", "Jy/pixel"),
     "image-pb": ("Restored, corrected for the primary beam", "Jy/beam"),
@@ -179,6 +180,8 @@ def _colour_scale(kind: str, image: Array, run: _Run) -> ColourScale:
         return ColourScale(0, 1, colours="viridis")
     if run.stokes[0] != "I" and kind in (*IMAGES, "image-pb"):
         return panels.signed_scale(image, run.rms / (10 if kind == "model" else 1))
+    if kind == "error":
+        return ColourScale(0, min(peak, 3 * run.rms), colours="viridis")
     if kind in ("alpha-error", "uncertainty"):
         return ColourScale(0, 0.5 if kind == "alpha-error" else 2, colours="viridis")
     if kind in ("model", "std"):
@@ -227,6 +230,8 @@ def _sections(runs: list[_Run]) -> dict[str, dict[str, list[str | None]]]:
                     )
             if kind == "residual":
                 sections["Diagnostics"]["Residual histogram"][column] = plots.histogram(image, run.rms)
+        for title, picture in panels.significance(run.prefix):
+            sections["Images"][title][column] = picture
         for title, picture in panels.polarisation(run.prefix, run.stokes, scales):
             sections["Polarisation"][title][column] = picture
         for title, picture in panels.line(run.prefix, run.stokes[0], scales):

@@ -105,6 +105,19 @@ def _correction(bands: list[Measured], fitting: _Fitting, smoothing: Smoothing) 
     return applied, np.fmax(np.abs(change - applied), error * (applied != 0))
 
 
+def _sampled_error(
+    bands: list[Measured], fitting: _Fitting, smoothing: Smoothing, flux: Array, noise: Array
+) -> Array:
+    """The rms change in the index when each of `uncertainty`'s samples of the error is added to `flux`."""
+    changes = [
+        [fitting.values(smoothing.sky(error)) for error in band.samples.errors(band.plane.per_beam)]
+        for band in bands
+        if band.samples
+    ]
+    indices = [fitting.indices(flux + change, noise)[0] for change in np.swapaxes(changes, 0, 1)]
+    return np.sqrt(np.mean((indices - fitting.indices(flux, noise)[0]) ** 2, axis=0))
+
+
 def _pull(error: Array) -> Array:
     """The error from the solver's bias towards a typical index, for diffuse emission.
 
@@ -126,8 +139,10 @@ def run(options: SpectralIndexOptions) -> dict[str, Any]:
         [smoothing.band_map(band) for band in bands] if bands[1:] else smoothing.parts_of_band(bands[0])
     )
     fitting, noise = _Fitting.of(smoothed, options), np.array([item.noise for item in smoothed])
-    fit = fitting.indices(np.stack([fitting.values(item.image) for item in smoothed]), noise)
+    fit = fitting.indices(flux := np.stack([fitting.values(item.image) for item in smoothed]), noise)
     del smoothed
+    if bands[1:] and all(band.samples for band in bands):
+        fit[1] = np.fmax(fit[1], _sampled_error(bands, fitting, smoothing, flux, noise))
     if bands[1:] and all(band.has_residual for band in bands):
         # The residuals cannot be sharpened, so they are compared with the models at the PSF's resolution.
         if not all(beams.can_smooth(resolution, beam) for resolution in resolutions):

@@ -1,4 +1,4 @@
-"""`uncertainty`: how much the model depends on which denoiser made it."""
+"""`uncertainty`: the error of a model, and how much it depends on which denoiser made it."""
 
 import logging
 from dataclasses import replace
@@ -12,14 +12,18 @@ from pfb_airi.cluster import Cluster
 from pfb_airi.core import Array
 from pfb_airi.errors import InputError
 from pfb_airi.io import images
-from pfb_airi.io.atomic import write_json
-from pfb_airi.io.fits import MODEL_UNIT, write_plane
+from pfb_airi.io.atomic import Stage, write_json
+from pfb_airi.io.fits import BEAM_UNIT, MODEL_UNIT, beam_cards, write_plane
 from pfb_airi.io.stores import GridStore
+from pfb_airi.operators.noise import robust_rms
 from pfb_airi.options.declare import narrow, recorded
 from pfb_airi.options.imaging import AiriOptions
 from pfb_airi.options.science import UncertaintyOptions
 from pfb_airi.priors.shelf import Member, open_shelf
+from pfb_airi.products.errors import error_map, write_samples
 from pfb_airi.products.model_image import whole_image
+from pfb_airi.products.psf_beams import psf_beams
+from pfb_airi.runs.bootstrap import ErrorSamples, error_samples
 from pfb_airi.runs.deconvolution import solve_band
 from pfb_airi.runs.job import Job
 from pfb_airi.runs.solution import Solution
@@ -27,6 +31,8 @@ from pfb_airi.runs.solving import SUMMARY_VERSION, connected, over_bands
 
 log = logging.getLogger(__name__)
 KINDS = ("uncertainty", "mean", "std")
+ERROR_KINDS = ("error", "samples")
+FEWEST_SAMPLES = 4
 ENSEMBLE = 3  # the number of the shelf's denoisers that are used if --ensemble gives none
 
 
@@ -105,6 +111,30 @@ def _band(
     )
 
 
+def _warn_of_other_run(job: Job) -> None:
+    model = images.find_combined(job.options.prefix, "model")
+    if model and model.header.get("RUNID") != job.run_id:
+        log.warning(
+            "%s was made with other options, so `flux` will not use these errors for it: give the same",
+            model.path.name,
+        )
+
+
+def _write_errors(stage: Stage, job: Job, samples: ErrorSamples) -> None:
+    store, prefix, beams = job.store, job.options.prefix, psf_beams(job.store)
+
+    def of_band(band: int) -> Array:
+        shape = 2, samples.count, *store.geometry.shape
+        return samples.of(band) if store.bands[band].samples else np.zeros(shape, np.float32)
+
+    for band, (errors, residuals) in images.with_mfs(store, of_band):
+        beam, cell, header = beams[band], store.geometry.cell, images.band_header(store, band)
+        header.update(RUNID=job.run_id, NSAMPLES=samples.count, **beam_cards(beam))
+        error, file = (stage(images.image_path(prefix, kind, band, len(store.bands))) for kind in ERROR_KINDS)
+        write_plane(error, error_map(errors, robust_rms(residuals[0]), beam, cell), header, BUNIT=BEAM_UNIT)
+        write_samples(file, errors, residuals / np.float32(beam.area(cell)), header)
+
+
 def run(options: UncertaintyOptions) -> dict[str, Any]:
     store, shelf = GridStore.open(options.grid), open_shelf(options.denoiser)
     ensemble = [Member.from_file(path) for path in options.ensemble]
@@ -115,9 +145,13 @@ def run(options: UncertaintyOptions) -> dict[str, Any]:
         )
     if ensemble and len({member.checksum for member in ensemble}) < max(2, len(ensemble)):
         raise InputError("--ensemble needs two or more networks, all different")
-    if options.join_bands == "true":
-        raise InputError("--join-bands true: `uncertainty` compares the denoisers on each band alone")
-    images.check_writable(options.prefix, KINDS, len(store.bands), "uncertainty.json")
+    if 0 < options.samples < FEWEST_SAMPLES:
+        raise InputError(f"--samples {options.samples}: an error needs at least {FEWEST_SAMPLES}")
+    count = options.samples if store.has_data else 0  # a store of version 1 has no visibilities
+    if count < options.samples:
+        log.warning("%s is from release 0.3, and gives no errors: run `grid` again", store.path.name)
+    kinds = (*KINDS, *ERROR_KINDS) if count else KINDS
+    images.check_writable(options.prefix, kinds, len(store.bands), "uncertainty.json")
     bands: list[dict[str, Any]] = []
     checkpoints: list[Path] = []
 
@@ -135,10 +169,14 @@ def run(options: UncertaintyOptions) -> dict[str, Any]:
         )
         return planes
 
-    job = Job(store, narrow(options, AiriOptions, join_bands="false"), shelf)
-    run_id = replace(job, shelf=shelf + ensemble).fingerprint(0)[:16]
+    (whole := Job(store, narrow(options, AiriOptions), shelf)).check()
+    _warn_of_other_run(whole)
+    job = replace(
+        whole, options=replace(whole.options, join_bands="false", line_free=None, subtract_continuum=False)
+    )
+    run_id = replace(job, shelf=shelf + ensemble).run_id
     with (
-        images.replacing(options.prefix, KINDS) as stage,
+        images.replacing(options.prefix, kinds) as stage,
         connected(job) as cluster,
     ):
         results = over_bands(job, cluster, partial(_band, ensemble))
@@ -156,6 +194,9 @@ def run(options: UncertaintyOptions) -> dict[str, Any]:
                     RUNID=run_id,
                     **cards,
                 )
+        if count:
+            with error_samples(whole, cluster, count) as samples:
+                _write_errors(stage, whole, samples)
         percent = float(np.mean([band["percent_within_noise"] for band in bands]))
         result = {
             "format_version": SUMMARY_VERSION,

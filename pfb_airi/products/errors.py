@@ -1,0 +1,59 @@
+"""The error of a model, from samples of it: as a map, and in the file that `flux` and others read."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from astropy.io.fits import Header
+
+from pfb_airi.core import Array, Beam
+from pfb_airi.errors import InputError
+from pfb_airi.io.fits import MODEL_UNIT, Plane, read_cube, write_plane
+from pfb_airi.io.names import image_path
+from pfb_airi.products import beams
+
+log = logging.getLogger(__name__)
+SAMPLES_VERSION, VERSION_CARD = 1, "SAMPLEV"
+# The samples start from the model, so they cannot show what it lacks altogether. This much is added for
+# that, in units of the image's noise.
+HIDDEN = 0.4
+
+
+def error_map(errors: Array, noise: float, beam: Beam, cell: float) -> Array:
+    """One standard error in Jy/beam, from samples [sample, y, x] of the error in Jy/pixel."""
+    variance = np.mean([beams.restore(error, beam, cell) ** 2 for error in errors], axis=0)
+    return np.sqrt(variance + np.float32(HIDDEN * noise) ** 2)
+
+
+def write_samples(path: Path, errors: Array, residuals: Array, header: Header) -> None:
+    """Both are [sample, y, x], in Jy/pixel."""
+    (header := header.copy()).update(CTYPE3="SAMPLE", CRVAL3=0.0, CDELT3=1.0, CUNIT3="")
+    header[VERSION_CARD] = SAMPLES_VERSION, "version of this file's format"
+    write_plane(path, np.concatenate([errors, residuals]), header, BUNIT=MODEL_UNIT)
+
+
+@dataclass(frozen=True)
+class SamplesFile:
+    path: Path
+
+    @staticmethod
+    def find(prefix: Path, band: int, image: Plane) -> SamplesFile | None:
+        """Those of one of a prefix's images, if `uncertainty` has made them."""
+        path = image_path(prefix, "samples", band, image.header.get("NBANDS", 0))
+        if image.stokes != "I" or "RUNID" not in image.header or not path.exists():
+            return None
+        header = Plane.open(path).header
+        if header.get(VERSION_CARD, 0) > SAMPLES_VERSION:
+            raise InputError(
+                f"{path} has format version {header[VERSION_CARD]}, which needs a newer pfb-airi"
+            )
+        if header.get("RUNID") != image.header["RUNID"]:
+            log.warning("%s is not used, since `uncertainty` had other options than the run", path.name)
+            return None
+        return SamplesFile(path)
+
+    def errors(self, with_residual: bool) -> Array:
+        """[sample, y, x]: those of the model alone, or of the model and its residual together."""
+        model, residual = np.split(read_cube(self.path), 2)
+        return model + residual if with_residual else model
