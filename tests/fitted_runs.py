@@ -90,7 +90,7 @@ class Named:
     def __init__(self, store, prefix, run_id):
         self.store, self.prefix, self.name = store, prefix, "airi"
         self.options = self.algorithm = self
-        self.fingerprint = lambda *_: run_id
+        self.run_id = run_id
 
 
 def write_run(grid, prefix, sky=None, joint=True, terms=3, noise=1e-4, highest=0.36, run_id="a" * 16):
