@@ -118,6 +118,7 @@ def test_a_resumed_run_is_identical(imager, monkeypatch, caplog, whole, share):
 
 
 @pytest.mark.parametrize("whole", ["airi"], indirect=True)
+@pytest.mark.slow
 def test_two_workers_give_the_serial_result(imager, whole):
     (expected, options, summary), prefix = whole, imager.name()
     band, serial = pfb_airi.image(prefix=prefix, workers=2, **options)["bands"][0], summary["bands"][0]

@@ -75,6 +75,7 @@ def test_gains_that_were_solved_for_are_no_part_of_the_error(imager):
     assert np.median(read(prefix, "error")) < imager.summary["bands"][0]["thermal_rms"]
 
 
+@pytest.mark.slow
 def test_a_line_is_a_part_of_the_sky_that_is_observed_again(imager):
     emission = np.array([0, 0, 0, 0.3, 0, 0])
     prefix = with_error_bars(

@@ -66,6 +66,7 @@ def test_a_faint_wide_line_gains_from_its_neighbours(imager, caplog):
     assert "the lines are smooth over" in caplog.text and errors[0] < 0.7 * errors[1]
 
 
+@pytest.mark.slow
 def test_the_continuum_of_the_line_free_bands_is_subtracted_on_workers(imager):
     options = {"line_free": "0~3,12~13", "subtract_continuum": True, "workers": 2}
     prefix = imager.image(with_lines(), **CUBE | options)

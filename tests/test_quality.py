@@ -57,6 +57,7 @@ def assert_as_good(sky, model, reference, within):
     assert all(found[name] > expected[name] - within for name in ("snr", "log_snr"))
 
 
+@pytest.mark.slow
 def test_freezing_the_denoiser_costs_nothing_and_the_model_then_stays(imager, monkeypatch):
     model_of = observed(imager, sky := made_up("galaxies", 11), integrations=40)
     usual = model_of()

@@ -213,6 +213,7 @@ def test_a_set_with_one_hand_and_no_table_of_antennas(imager):
     assert saved_gains(prefix).shape[3:] == (1, 16)
 
 
+@pytest.mark.slow
 def test_workers_give_the_same_gains(imager):
     ms = imager.ms(with_errors())
     alone, shared = (

@@ -121,6 +121,7 @@ def test_options_and_outputs_pass_through_the_cabs(tmp_path, clean_ms):
 
 
 @needs_wsclean
+@pytest.mark.slow
 def test_compare_recipe(tmp_path):
     ms = write_ms(tmp_path / "a.ms", observe())
     stimela(
@@ -147,6 +148,7 @@ def test_compare_recipe(tmp_path):
         ("mosaic", "image-pb", "Sensitivity"),
     ],
 )
+@pytest.mark.slow
 def test_polarisation_cube_and_mosaic_recipes(imager, recipe, made, kind):
     data = {
         "polarisation": polarised(times=8),
@@ -167,6 +169,7 @@ def test_polarisation_cube_and_mosaic_recipes(imager, recipe, made, kind):
     assert kind in (folder / "out/a-report.html").read_text()
 
 
+@pytest.mark.slow
 def test_askap_recipe(tmp_path):
     window = observe(
         cosines([(40, 22, 0.5)], cell=np.radians(2.2 / 3600)), channels=8, start=8e8, step=3.6e7, extent=3000
