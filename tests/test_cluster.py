@@ -142,9 +142,9 @@ def test_a_worker_that_joins_late_gets_a_band(tmp_path, growing):
 def test_a_worker_that_joins_late_gets_blocks_of_the_only_band(imager, clean_ms, growing):
     (local, cluster), store = growing, GridStore.open(imager.grid(clean_ms).with_suffix(".grid"))
     operator = Measurement.of(store, [0], cluster)
-    np.testing.assert_allclose(operator.dirty(1e-5), store.image(0, "dirty"), atol=1e-4)
+    np.testing.assert_allclose(operator.dirty(), store.image(0, "dirty"), atol=1e-4)
     local.scale(2)
     cluster.client.wait_for_workers(2, timeout=120)
     (folder := imager.name()).mkdir()
     assert len(set(operator.map(partial(meet, folder)))) == 2
-    np.testing.assert_allclose(operator.dirty(1e-5), store.image(0, "dirty"), atol=1e-4)
+    np.testing.assert_allclose(operator.dirty(), store.image(0, "dirty"), atol=1e-4)

@@ -14,6 +14,7 @@ import pfb_airi
 from pfb_airi.errors import InputError
 from pfb_airi.io.fits import Plane
 from pfb_airi.products.beams import restore
+from pfb_airi.products.errors import standard_error
 
 CLOUDS = [Source(x, y, 0.15, width=2.0) for x in (12, 32, 52) for y in (12, 32, 52)]
 
@@ -103,3 +104,9 @@ def test_too_few_samples_are_refused(imager):
     prefix = imager.grid(observed(CLOUDS))
     with pytest.raises(InputError, match="at least 4"):
         pfb_airi.uncertainty(grid=f"{prefix}.grid", prefix=prefix, samples=1)
+
+
+@pytest.mark.parametrize("count", [4, 10, 100])
+def test_two_standard_errors_hold_as_often_as_for_a_gaussian(count):
+    error, *samples = np.random.default_rng(count).standard_normal((count + 1, 40000))
+    assert np.mean(np.abs(error) < 2 * standard_error(samples)) == pytest.approx(0.9545, abs=0.004)

@@ -307,7 +307,8 @@ class Measurement:
         """The dirty image of a model with a flat spectrum."""
         return self.normal(replace(self.empty_sky(None), planes=model[None]))[0] if model.any() else model * 0
 
-    def dirty(self, accuracy: float) -> Array:
+    def dirty(self) -> Array:
+        accuracy = min(1e-5, *(self.store.bands[band].accuracy for band in self.bands))
         return self._imaged(_dirty, Gridder(self.store.geometry, accuracy), FLAT, slice(1))[0]
 
     def psf(

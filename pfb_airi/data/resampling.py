@@ -72,7 +72,7 @@ def resample(
                 for rows, data in block:
                     _write(file[rows.part], rows, data)
     for band in bands:
-        dirty = Measurement.of(copy, [band], cluster).dirty(min(store.bands[band].accuracy, 1e-5))
+        dirty = Measurement.of(copy, [band], cluster).dirty()
         release()
         with netcdf.writing(copy.path, "r+") as file:
             file[stores.band_group(band)]["dirty"][...] = dirty

@@ -25,6 +25,11 @@ def numbered_files(prefix: Path, kind: str) -> dict[int, Path]:
     return dict(sorted((int(found[1]), path) for path in paths if (found := name.fullmatch(path.name))))
 
 
+def has_cubes(prefix: Path) -> bool:
+    """Whether any of a prefix's files is named as a cube. This opens none of them."""
+    return any(prefix.parent.glob(f"{glob.escape(prefix.name)}-cube-*.fits"))
+
+
 def _two_runs(one: Path, other: Path) -> InputError:
     return InputError(f"both {one.name} and {other.name} exist, from different runs: move one away")
 

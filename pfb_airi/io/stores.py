@@ -366,3 +366,7 @@ class GridStore(_Store):
             return np.full(self.geometry.shape, name == "sensitivity", np.float32)
         with netcdf.reading(self.path) as file:
             return file[band_group(band)][name][:]
+
+    def sensitivity(self, band: int) -> Array:
+        """What turns the sky into the flat-noise sky: 1, unless this is a mosaic."""
+        return self.image(band, "sensitivity") if self.primary_beam else np.ones((), np.float32)

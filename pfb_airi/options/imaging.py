@@ -183,7 +183,8 @@ class Solving(Distributed):
 class Denoising:
     denoiser: str = option(
         "str",
-        "shelf, universal, a .safetensors file from `train`, or a CSV shelf of `noise level,path` rows.",
+        "shelf or universal, which both name the shipped network; a .safetensors file from `train`; or a "
+        "CSV shelf of `noise level,path` rows.",
         "shelf",
         may_be_file=True,
     )

@@ -69,13 +69,13 @@ class UncertaintyOptions(AiriOptions):
         "int",
         "Times that the model is observed again and imaged, to find its error. With 0, only the denoisers "
         "are compared.",
-        8,
+        10,
         parse=between(0, 100),
     )
     ensemble: list[Path] = option(
         "file",
-        "Denoiser for the mean and standard deviation; repeat for two or more. Default: three from the "
-        "shelf, of which two are those that are compared.",
+        "Denoiser for the mean and standard deviation; repeat for two or more. Default: the two that "
+        "are compared.",
         many=True,
     )
 

@@ -1,11 +1,13 @@
 """The error of a model, from samples of it: as a map, and in the file that `flux` and others read."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from astropy.io.fits import Header
+from scipy import special
 
 from pfb_airi.core import Array, Beam
 from pfb_airi.errors import InputError
@@ -20,10 +22,20 @@ SAMPLES_VERSION, VERSION_CARD = 1, "SAMPLEV"
 HIDDEN = 0.4
 
 
+def standard_error(samples: Sequence[Array] | Array) -> Array:
+    """The rms of samples of an error, widened because they are few.
+
+    An error over the rms of n samples follows Student's t distribution, whose tails are long. The factor
+    makes two standard errors hold as often as they do for a Gaussian.
+    """
+    widening = special.stdtrit(len(samples), special.ndtr(2)) / 2
+    return np.sqrt(np.mean(np.square(samples), axis=0)) * float(widening)
+
+
 def error_map(errors: Array, noise: float, beam: Beam, cell: float) -> Array:
     """One standard error in Jy/beam, from samples [sample, y, x] of the error in Jy/pixel."""
-    variance = np.mean([beams.restore(error, beam, cell) ** 2 for error in errors], axis=0)
-    return np.sqrt(variance + np.float32(HIDDEN * noise) ** 2)
+    sampled = standard_error([beams.restore(error, beam, cell) for error in errors])
+    return np.hypot(sampled, np.float32(HIDDEN * noise))
 
 
 def write_samples(path: Path, errors: Array, residuals: Array, header: Header) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from pfb_airi.core import Array
 from pfb_airi.io import images
+from pfb_airi.io.finding import has_cubes
 from pfb_airi.io.fits import Plane
 from pfb_airi.io.names import ANGLE, POLARISED
 from pfb_airi.operators.doppler import velocity_at
@@ -92,7 +93,7 @@ def _spectrum(channels: list[Plane], where: Array) -> str:
 def line(prefix: Path, stokes: str, scales: Scales) -> Panels:
     if not (combined := images.find_combined(prefix, "image", stokes)):
         return
-    if not any(prefix.parent.glob("*-cube-*image.fits")):  # which saves opening every band's file
+    if not has_cubes(prefix):
         return
     channels = images.find_bands(prefix, "image-pb", False, stokes) or images.find_bands(
         prefix, "image", False, stokes

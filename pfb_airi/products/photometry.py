@@ -17,6 +17,7 @@ from pfb_airi.io.region_files import Aperture, apertures
 from pfb_airi.operators.doppler import velocity_at
 from pfb_airi.operators.noise import robust_rms
 from pfb_airi.products import beams
+from pfb_airi.products.errors import standard_error
 from pfb_airi.products.power_law import fit_power_law
 from pfb_airi.products.primary_beam import primary_beam
 from pfb_airi.products.run_images import Measured
@@ -132,7 +133,7 @@ class Photometry:
             error = rms * math.sqrt(variance) / beam_area
             if samples is not None:
                 sums = [sample[aperture.cutout][aperture.mask][known] @ gain[known] for sample in samples]
-                error = math.sqrt(np.mean(np.square(sums)))
+                error = float(standard_error(sums))
             rows.append(
                 {
                     "region": aperture.name,

@@ -44,7 +44,7 @@ def _model_image(job: Job, solution: Solution) -> Array:
     if line is not None and job.options.subtract_continuum:
         return line
     image = whole_image(solution.model, store.bands[solution.band].frequency)
-    image = image * store.image(solution.band, "sensitivity") if store.primary_beam else image
+    image = image * store.sensitivity(solution.band)
     return image if line is None else image + line
 
 

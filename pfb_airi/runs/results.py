@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain, product
 from typing import Any
 
@@ -59,11 +58,6 @@ def _overall(bands: list[dict[str, Any]]) -> dict[str, Any]:
     }
 
 
-def _sensitivity(store: GridStore, band: int) -> Array:
-    """What turns the sky into the flat-noise sky: 1, unless this is a mosaic."""
-    return store.image(band, "sensitivity") if store.primary_beam else np.ones((), np.float32)
-
-
 @dataclass(frozen=True, eq=False)
 class _Shown:
     """A fitted model as its images show it."""
@@ -103,7 +97,7 @@ class _Shown:
             lost[np.abs(lost) < 1e-5 * diffuse] = 0  # this much is only rounding
             if lost.any():
                 residual = residual + convolve_with_psf(
-                    lost * _sensitivity(store, band), store.image(band, "psf")
+                    lost * store.sensitivity(band), store.image(band, "psf")
                 )
         return model, diffuse, residual
 
@@ -165,7 +159,7 @@ class _Results:
         model, diffuse, residual = self._show(solution).band_images(
             self.store, solution.band, solution.residual
         )
-        found, sensitivity = dict[Key, Array](), _sensitivity(self.store, solution.band)
+        found, sensitivity = dict[Key, Array](), self.store.sensitivity(solution.band)
         if solution.line is not None:
             found["continuum", "I"], line = model, solution.line / sensitivity
             model, diffuse = (
@@ -255,7 +249,7 @@ def write_results(stage: Stage, job: Job, solved: Iterator[Solution]) -> dict[st
             found = results.images_of(next(solved))
             return np.stack([found[key] for key in keys])
 
-        sensitivities = images.with_mfs(store, partial(_sensitivity, store))
+        sensitivities = images.with_mfs(store, store.sensitivity)
         for (band, stack), (_, sensitivity) in zip(
             images.with_mfs(store, band_images), sensitivities, strict=True
         ):

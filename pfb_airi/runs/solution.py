@@ -36,7 +36,7 @@ def guide_image(model: FittedModel, store: GridStore, band: int) -> Array:
         model.components_at(frequency)[: len(model.components) - model.artefacts],
     )
     Kernel(shape, model.highest_frequency, looseness=1e-3).draw(points[in_image(points, shape)], image[None])
-    return image * store.image(band, "sensitivity") if store.primary_beam else image
+    return image * store.sensitivity(band)
 
 
 def _image_figures(fit: ImageFit) -> dict[str, Any]:

@@ -26,7 +26,7 @@ from pfb_airi.interfaces import (
     Refiner,
 )
 from pfb_airi.sky import Sky
-from pfb_airi.solver.minor_cycle import Map, damp_small_scale_momentum, run_round
+from pfb_airi.solver.minor_cycle import Map, run_round
 from pfb_airi.solver.noise_model import NoiseModel
 from pfb_airi.solver.norms import rms
 from pfb_airi.solver.schedule import Schedule
@@ -119,8 +119,6 @@ class Solver:
         if steps:
             residual_of = partial(_stepping_components, steps, residual_of)
         lagging = bool(steps) and float(residual[0].abs().max()) > LAGGING * self._current_noise
-        if schedule.damp_small_scales and prior.adapting:
-            state.previous = damp_small_scale_momentum(before, state.previous)
         # Without momentum, the first iteration starts from the sky whose residual is at hand.
         known = None if schedule.momentum or steps else residual.clone()
         stepped = residual.mul_(schedule.step_size).add_(before)

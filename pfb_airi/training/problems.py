@@ -12,9 +12,9 @@ from pfb_airi.fitting.least_squares import Baselines
 from pfb_airi.operators import coverage
 from pfb_airi.operators.weighting import briggs_factor
 from pfb_airi.priors.conditions import conditions
+from pfb_airi.priors.pedestal import pedestal_heights
 from pfb_airi.simulation import arrays
 from pfb_airi.simulation.skies import log_uniform
-from pfb_airi.training.corrections import pedestal_numbers
 from pfb_airi.training.sources import drawn, sources_in_pixels
 
 SIZES = (64, 128, 256)
@@ -31,7 +31,7 @@ class Sampling:
     noise: dict[int, Array]
     conditions: Array
     baselines: Baselines
-    pedestal: Array  # see `pedestal_numbers`
+    pedestal: tuple[float, float]  # see `pedestal_heights`
     raised: bool = False  # whether the noise level is above the thermal one
 
     @property
@@ -45,7 +45,7 @@ def white_sampling() -> Sampling:
     flat = {size: np.ones((size, size // 2 + 1), np.float32) for size in SIZES}
     white = np.ones((coverage.CELLS, coverage.CELLS), np.float32)
     return Sampling(
-        flat, flat, conditions(white, white, 1), Baselines.of(white, white), pedestal_numbers(0, 1)
+        flat, flat, conditions(white, white, 1), Baselines.of(white, white), pedestal_heights(0, 1)
     )
 
 
@@ -86,7 +86,7 @@ def random_sampling(rng: np.random.Generator) -> Sampling:
     level = log_uniform(rng, 1, 5) if rng.random() < RAISED else 1
     noise = {size: coverage.noise_with_errors(signal[size], noise[size], level**-2.0) for size in SIZES}
     response, thermal = (gain * planes[coverage.CELLS] for planes in spectra)
-    pedestal = pedestal_numbers(float(np.hypot(u, v).min()), level)
+    pedestal = pedestal_heights(float(np.hypot(u, v).min()), level)
     return Sampling(
         signal,
         noise,
@@ -146,5 +146,5 @@ def draw_problem(rng: np.random.Generator, sky: Array, sampling: Sampling) -> di
         "noise_rms": np.full((1, 1, 1), noise_rms),
         "flux_noise": np.full((1, 1, 1), flux_noise),
         "beam": np.full((1, 1, 1), sampling.baselines.width / FWHM),
-        "pedestal": sampling.pedestal,
+        "pedestal": np.reshape(sampling.pedestal, (2, 1, 1)),
     }

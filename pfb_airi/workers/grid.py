@@ -86,8 +86,7 @@ def _make_images(store: GridStore, cluster: Cluster | None, index: int, threads:
     operator = Measurement.of(store, [index], cluster or Cluster(threads, threads))
     try:
         made = {"sensitivity": operator.mosaic.sensitivity} if operator.mosaic else {}
-        dirty = operator.dirty(min(store.bands[index].accuracy, 1e-5))
-        return made | {"dirty": dirty, "psf": operator.psf(1e-5, store.geometry)}
+        return made | {"dirty": operator.dirty(), "psf": operator.psf(1e-5, store.geometry)}
     finally:
         measurement.release()
 

@@ -15,6 +15,7 @@ from pfb_airi.io.fits import MOSAIC, beam_cards, write_plane
 from pfb_airi.options.science import SpectralIndexOptions
 from pfb_airi.products import beams
 from pfb_airi.products.band_maps import BandMap, Smoothing, has_own_spectrum
+from pfb_airi.products.errors import standard_error
 from pfb_airi.products.power_law import fit_power_law
 from pfb_airi.products.primary_beam import primary_beam
 from pfb_airi.products.run_images import Measured, measured_bands
@@ -108,14 +109,14 @@ def _correction(bands: list[Measured], fitting: _Fitting, smoothing: Smoothing) 
 def _sampled_error(
     bands: list[Measured], fitting: _Fitting, smoothing: Smoothing, flux: Array, noise: Array
 ) -> Array:
-    """The rms change in the index when each of `uncertainty`'s samples of the error is added to `flux`."""
+    """The error of the index, from its change when each of `uncertainty`'s samples is added to `flux`."""
     changes = [
         [fitting.values(smoothing.sky(error)) for error in band.samples.errors(band.plane.per_beam)]
         for band in bands
         if band.samples
     ]
     indices = [fitting.indices(flux + change, noise)[0] for change in np.swapaxes(changes, 0, 1)]
-    return np.sqrt(np.mean((indices - fitting.indices(flux, noise)[0]) ** 2, axis=0))
+    return standard_error(indices - fitting.indices(flux, noise)[0])
 
 
 def _pull(error: Array) -> Array:
