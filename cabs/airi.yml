@@ -35,6 +35,12 @@ cabs:
       scheduler:
         info: Address of a dask scheduler whose workers see the same files.
         dtype: str
+      memory:
+        info: 'Memory to stay within, such as 16GB. A job that needs more is refused. Default: the machine''s, or
+          the job''s limit.'
+        dtype: Union[float, str]
+        policies:
+          repeat: ','
       noise-level:
         info: 'The solver''s noise level in Jy/pixel, which is then not revised. Default: measured from the data,
           and revised to match the residual.'
@@ -106,7 +112,8 @@ cabs:
           uneven; 1e-5 with --plain.'
         dtype: float
       fits-mask:
-        info: FITS image on the same grid. Within the image, emission is allowed only where it is positive.
+        info: DS9 or CRTF regions (.reg, .crtf), or a FITS image on the same grid. Within the image, emission is
+          allowed only inside the regions, or where that image is positive.
         dtype: File
         nom_de_guerre: mask
       initial-model:

@@ -54,6 +54,14 @@ cabs:
         dtype: Union[int, str, List[int]]
         policies:
           repeat: ','
+      time-range:
+        info: First and last UTC time, such as 10:00~11:30 or 2024-03-01T22:00:00~2024-03-02T01:00:00.
+        dtype: str
+      intervals:
+        info: 'Integrations of each set, in order of time, from 0 and inclusive, such as 0~99. Default: all.'
+        dtype: Union[int, str, List[int]]
+        policies:
+          repeat: ','
       threads:
         info: 'Threads to use. Default: every core that the process may run on.'
         dtype: int
@@ -67,6 +75,9 @@ cabs:
         info: Column to write the model to; made if it is missing.
         dtype: str
         default: MODEL_DATA
+      regions:
+        info: 'DS9 or CRTF region file: predict only the part of the model that is inside its regions.'
+        dtype: File
       residual-column:
         info: Also write the data minus the model to this column.
         dtype: str

@@ -42,7 +42,7 @@ cabs:
         policies:
           repeat: ','
       scale:
-        info: 'Pixel size, such as 2.2arcsec. Default: a third of the finest fringe.'
+        info: 'Pixel size, such as 2.2arcsec. Default: 4 to 5 pixels across the beam.'
         dtype: str
       weight:
         info: 'Imaging weights: natural, uniform or briggs. WSClean''s `briggs -0.5` also sets --robust.'
@@ -82,6 +82,12 @@ cabs:
       scheduler:
         info: Address of a dask scheduler whose workers see the same files.
         dtype: str
+      memory:
+        info: 'Memory to stay within, such as 16GB. A job that needs more is refused. Default: the machine''s, or
+          the job''s limit.'
+        dtype: Union[float, str]
+        policies:
+          repeat: ','
     outputs:
       grid:
         info: Grid store to write, such as run/obs.grid.

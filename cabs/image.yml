@@ -57,6 +57,14 @@ cabs:
         dtype: Union[int, str, List[int]]
         policies:
           repeat: ','
+      time-range:
+        info: First and last UTC time, such as 10:00~11:30 or 2024-03-01T22:00:00~2024-03-02T01:00:00.
+        dtype: str
+      intervals:
+        info: 'Integrations of each set, in order of time, from 0 and inclusive, such as 0~99. Default: all.'
+        dtype: Union[int, str, List[int]]
+        policies:
+          repeat: ','
       nchan:
         info: Split the channels into this many bands, with images of each; all makes a band of every channel. They
           are deconvolved together unless --join-bands decides otherwise.
@@ -134,7 +142,7 @@ cabs:
         policies:
           repeat: ','
       scale:
-        info: 'Pixel size, such as 2.2arcsec. Default: a third of the finest fringe.'
+        info: 'Pixel size, such as 2.2arcsec. Default: 4 to 5 pixels across the beam.'
         dtype: str
       weight:
         info: 'Imaging weights: natural, uniform or briggs. WSClean''s `briggs -0.5` also sets --robust.'
@@ -174,6 +182,12 @@ cabs:
       scheduler:
         info: Address of a dask scheduler whose workers see the same files.
         dtype: str
+      memory:
+        info: 'Memory to stay within, such as 16GB. A job that needs more is refused. Default: the machine''s, or
+          the job''s limit.'
+        dtype: Union[float, str]
+        policies:
+          repeat: ','
       noise-level:
         info: 'The solver''s noise level in Jy/pixel, which is then not revised. Default: measured from the data,
           and revised to match the residual.'
@@ -245,7 +259,8 @@ cabs:
           uneven; 1e-5 with --plain.'
         dtype: float
       fits-mask:
-        info: FITS image on the same grid. Within the image, emission is allowed only where it is positive.
+        info: DS9 or CRTF regions (.reg, .crtf), or a FITS image on the same grid. Within the image, emission is
+          allowed only inside the regions, or where that image is positive.
         dtype: File
         nom_de_guerre: mask
       initial-model:

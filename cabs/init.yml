@@ -45,6 +45,14 @@ cabs:
         dtype: Union[int, str, List[int]]
         policies:
           repeat: ','
+      time-range:
+        info: First and last UTC time, such as 10:00~11:30 or 2024-03-01T22:00:00~2024-03-02T01:00:00.
+        dtype: str
+      intervals:
+        info: 'Integrations of each set, in order of time, from 0 and inclusive, such as 0~99. Default: all.'
+        dtype: Union[int, str, List[int]]
+        policies:
+          repeat: ','
       nchan:
         info: Split the channels into this many bands, with images of each; all makes a band of every channel. They
           are deconvolved together unless --join-bands decides otherwise.

@@ -13,3 +13,4 @@ _include:
 - (pfb_airi.cabs)report.yml
 - (pfb_airi.cabs)simulate.yml
 - (pfb_airi.cabs)train.yml
+- (pfb_airi.cabs)wsclean.yml

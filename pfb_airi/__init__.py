@@ -21,10 +21,12 @@ def _commands() -> dict[str, Any]:
 
 
 def __getattr__(name: str) -> Callable[..., dict[str, Any]]:
+    if name == "wsclean":
+        return import_module("pfb_airi.drop_in.running").wsclean
     if name == "commands" or name not in _commands():
         raise AttributeError(f"module 'pfb_airi' has no attribute {name!r}")
     return _commands()[name].function()
 
 
 def __dir__() -> list[str]:
-    return sorted([*_commands(), "__version__"])
+    return sorted([*_commands(), "wsclean", "__version__"])

@@ -2,6 +2,8 @@
 
 import errno
 import inspect
+import logging
+import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,10 +11,13 @@ from importlib import import_module
 from typing import Any
 
 from pfb_airi.errors import InputError, ResourceError
+from pfb_airi.io.history import recording
+from pfb_airi.io.names import abridged
 from pfb_airi.options import imaging, making, predicting, reading, science
-from pfb_airi.options.declare import build, declared, paths
+from pfb_airi.options.declare import as_typed, build, declared, paths
 from pfb_airi.resources import is_out_of_memory
 
+log = logging.getLogger(__name__)
 STORES = ("vis", "grid")  # the options that name one
 
 
@@ -52,11 +57,13 @@ class Command:
             for _, path in (*paths(options, "prefix"), *(item for item in inputs if item[0] in STORES)):
                 claim.hold(path, writing=False)
             yield
+        if claim.finished:
+            log.info("wrote %s", abridged(claim.finished))
 
     def run(self, given: dict[str, Any]) -> dict[str, Any]:
         options: Any = build(self.options, given)
         try:
-            with self._claimed(options):
+            with self._claimed(options), recording(shlex.join(["pfb-airi", self.name, *as_typed(given)])):
                 return import_module(f"pfb_airi.workers.{self.identifier}").run(options)
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,16 @@ import numpy.typing as npt
 
 Array = npt.NDArray[Any]
 LIGHT_SPEED = 299792458.0
+DAY = 86400.0  # seconds
 ARCSEC = math.pi / 648000
 FWHM = math.sqrt(8 * math.log(2))  # of a Gaussian, in standard deviations
 PUBLISHED_STEP = 1.98  # the papers' gradient step is this over L, and their noise level assumes it
+MJD_ZERO = datetime(1858, 11, 17)  # from which a Measurement Set counts its seconds
+
+
+def utc(seconds: float) -> str:
+    """A time of a Measurement Set, in ISO form."""
+    return (MJD_ZERO + timedelta(seconds=seconds)).isoformat("T", "milliseconds")
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,11 @@ LAYOUTS = ("core", "spiral", "y", "disc")  # of a generated array
 PIXELS_PER_FRINGE = 3.0
 
 
+def rounded_cell(cell: float) -> float:
+    """In radians. In arcseconds it has two significant digits."""
+    return float(f"{cell / ARCSEC:.2g}") * ARCSEC
+
+
 def default_cell(fringe: float) -> float:
-    """The pixel size for the finest fringe, both in radians. In arcseconds it has two significant digits."""
-    return float(f"{fringe / PIXELS_PER_FRINGE / ARCSEC:.2g}") * ARCSEC
+    """A pixel size for the finest fringe, both in radians, where the beam is not known."""
+    return rounded_cell(fringe / PIXELS_PER_FRINGE)

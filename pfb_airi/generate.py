@@ -149,6 +149,29 @@ def cab(command: Command) -> dict[str, Any]:
     return definition
 
 
+def wsclean_cab() -> dict[str, Any]:
+    """It takes its parameters and its outputs from cult-cargo's WSClean cab, so that they are the same."""
+    definition = {
+        "info": "Run a step that was written for cult-cargo's WSClean cab, with AIRI in place of CLEAN.",
+        "command": "pfb-airi wsclean",
+        "dynamic_schema": "cultcargo.genesis.wsclean.make_stimela_schema",
+        "defaults": {"column": "DATA"},
+        "policies": {"positional": False, "prefix": "-", "replace": {"_": "-"}},
+        "inputs": {
+            "_use": "lib.params.wsclean.base-inputs",
+            "multi": {
+                name: {"dtype": "bool", "category": "Obscure", "policies": {"skip": True}}
+                for name in ("chan", "pol", "interval")
+            },
+        },
+        "outputs": {"_use": "lib.params.wsclean.base-outputs"},
+    }
+    return {
+        "_include": ["(cultcargo.genesis.wsclean)wsclean-base.yml"],
+        "cabs": {"pfb-airi.wsclean": definition},
+    }
+
+
 def _yaml(content: dict[str, Any]) -> str:
     return f"# {NOTICE}\n" + yaml.safe_dump(content, sort_keys=False, width=110)
 
@@ -193,7 +216,8 @@ def generated_files() -> dict[str, str]:
         f"cabs/{command.name}.yml": _yaml({"cabs": {f"pfb-airi.{command.name}": cab(command)}})
         for command in COMMANDS
     }
-    everything = _yaml({"_include": [f"(pfb_airi.cabs){command.name}.yml" for command in COMMANDS]})
+    files["cabs/wsclean.yml"] = _yaml(wsclean_cab())
+    everything = _yaml({"_include": [f"(pfb_airi.cabs){Path(name).name}" for name in files]})
     return files | {"cabs/pfb-airi.yml": everything, "docs/options.md": reference()}
 
 

@@ -59,24 +59,30 @@ def available_threads() -> int:
     return max(1, round(min([cores, *quotas])))
 
 
-def available_memory() -> float:
-    """The bytes that this process can have: the least of free memory, control groups and `ulimit -v`."""
+def memory_limit() -> float:
+    """The bytes that this process may have: the least of the machine's, control groups' and `ulimit -v`."""
     limits = _cgroup_settings("memory.max") + _cgroup_settings("memory.limit_in_bytes", controller="memory")
     own = resource.getrlimit(resource.RLIMIT_AS)[0]
     return min(
-        psutil.virtual_memory().available + psutil.Process().memory_info().rss,
+        psutil.virtual_memory().total,
         own if own != resource.RLIM_INFINITY else float("inf"),
         *(int(limit) for (limit,) in limits if limit != "max"),
     )
 
 
-def require_memory(needed: float, job: str, remedy: str) -> None:
+def available_memory() -> float:
+    """The bytes that this process can have now, while other programs hold theirs."""
+    return min(memory_limit(), psutil.virtual_memory().available + psutil.Process().memory_info().rss)
+
+
+def require_memory(needed: float, job: str, remedy: str, budget: float | None = None) -> None:
     """Refuse a job that needs more bytes than are available, before it has taken any time."""
-    needed, available = needed + BASE_BYTES, available_memory()
+    needed, available = needed + BASE_BYTES, min(available_memory(), budget or float("inf"))
     if needed > available:
+        limit = "allowed by --memory" if available == budget else "available"
         raise ResourceError(
             f"{job} needs about {needed / 1e9:,.1f} GB of memory and {available / 1e9:,.1f} GB "
-            f"is available: {remedy}"
+            f"is {limit}: {remedy}"
         )
 
 

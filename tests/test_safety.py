@@ -65,7 +65,7 @@ def test_a_resumed_run_keeps_its_operator_whatever_memory_is_free(imager, clean_
     options = {"tolerance": 0, "max_iterations": 120}
     whole, prefix = imager.image(clean_ms, weight="natural", **options), imager.name()
     interrupted(monkeypatch, 5, pfb_airi.image, ms=clean_ms, prefix=prefix, **GRID | options)
-    monkeypatch.setattr("pfb_airi.data.approximations.available_memory", lambda: 0)
+    monkeypatch.setattr("pfb_airi.data.approximations.memory_limit", lambda: 0)
     pfb_airi.image(ms=clean_ms, prefix=prefix, **GRID | options)
     assert np.array_equal(read(prefix, "model"), read(whole, "model"))
 

@@ -23,7 +23,7 @@ from pfb_airi.operators.convolution import (
     whole_convolution,
 )
 from pfb_airi.operators.spectrum import SpectralBasis
-from pfb_airi.resources import available_memory
+from pfb_airi.resources import memory_limit
 
 SMALL_IMAGE = 800**2  # pixels up to which a doubled grid costs less than the major cycles that it saves
 WIDEST_DOUBLED = 0.35  # the direction cosine of a corner, beyond which a doubled image nears the horizon
@@ -36,9 +36,9 @@ def _coherence(geometry: Geometry, band: Band) -> float:
     return 1 / max(math.pi * band.w_rms * max(geometry.shape) * geometry.cell**2, 1e-12)
 
 
-def choose_psfs(geometry: Geometry, band: Band) -> list[str]:
-    """The kinds of PSF to try, the quickest first. It depends on the free memory, so checkpoints keep it."""
-    if geometry.radius > WIDEST_DOUBLED or 8 * gridding_bytes(geometry, 0) > available_memory():
+def choose_psfs(geometry: Geometry, band: Band, budget: float | None) -> list[str]:
+    """The kinds of PSF to try, the quickest first. Checkpoints keep it, as the `budget` may change."""
+    if geometry.radius > WIDEST_DOUBLED or 8 * gridding_bytes(geometry, 0) > (budget or memory_limit()):
         return ["tapered"]
     narrow = _coherence(geometry, band) >= max(geometry.shape) / 2 and geometry.pixels <= SMALL_IMAGE
     return ["doubled"] if narrow else ["tapered", "doubled"]

@@ -70,6 +70,16 @@ class _Norms:
         return all(abs(new / old - 1) < ALIKE for new, old in pairs)
 
 
+def natural_density(vis: VisStore, runs: list[Rows], weighting: Weighting, stokes: str) -> tuple[Array, int]:
+    """The sum of the natural weights in each uv cell, and the number of samples beyond the cells."""
+    density, aliased = np.zeros(weighting.cell_count), 0
+    for run in runs:
+        cells, weight, outside = weighting.locate(read_stokes(vis, run, stokes, False))
+        np.add.at(density, cells.ravel(), weight.ravel().astype(float))
+        aliased += outside
+    return density, aliased
+
+
 @dataclass
 class BandWriter:
     """Writes the bands of a visibility store to a grid store, one after another."""
@@ -82,14 +92,6 @@ class BandWriter:
     aliased: int = 0  # samples so far on baselines that are too long for the pixels
     _target: tuple[int, str] = (0, "I")  # the band of the grid store that is being written, and its parameter
     _norms: dict[int, _Norms] = field(default_factory=dict)  # the last that were measured, for each pointing
-
-    def _natural_density(self, runs: list[Rows], weighting: Weighting) -> Array:
-        density = np.zeros(weighting.cell_count)
-        for run in runs:
-            cells, weight, outside = weighting.locate(read_stokes(self.vis, run, self._target[1], False))
-            np.add.at(density, cells.ravel(), weight.ravel().astype(float))
-            self.aliased += outside * (self._target[1] == "I")
-        return density
 
     def _write(
         self, runs: list[Rows], weighting: Weighting, factors: Array, meters: list[NormMeter]
@@ -122,7 +124,8 @@ class BandWriter:
 
     def _weigh(self, band: Band, runs: list[Rows], weighting: Weighting, pointing: int) -> _Weighed | None:
         """None if no sample is left."""
-        density = self._natural_density(runs, weighting)
+        density, aliased = natural_density(self.vis, runs, weighting, self._target[1])
+        self.aliased += aliased * (self._target[1] == "I")
         if not (filled := np.flatnonzero(density)).size:
             return None
         factors, (u, v) = weighting.factors(density), weighting.cell_frequencies(filled)

@@ -30,6 +30,7 @@ def staged() -> Iterator[Stage]:
             current_claim().check_replaceable(path)
         for path in paths:
             partial_name(path).replace(path)
+        current_claim().finished.extend(paths)
     finally:
         for path in paths:
             partial_name(path).unlink(missing_ok=True)

@@ -25,6 +25,7 @@ class Claim:
     inputs: list[Path] = field(default_factory=list)
     starting_model: Path | None = None  # an input that a run which goes on from it may replace
     stores: list[Path] = field(default_factory=list)  # outputs that `stores.check_replaceable` judges
+    finished: list[Path] = field(default_factory=list)  # the files that have been written
     _held: dict[Path, ExitStack] = field(default_factory=dict)
     _written: set[Path] = field(default_factory=set)
     _locks: ExitStack = field(default_factory=ExitStack)

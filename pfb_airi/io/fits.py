@@ -11,7 +11,6 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from datetime import datetime, timedelta
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,9 +18,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from astropy.io import fits
 
-from pfb_airi.core import Array, Beam, Direction, Geometry
+from pfb_airi.core import Array, Beam, Direction, Geometry, utc
 from pfb_airi.errors import InputError
 from pfb_airi.io import fits_units
+from pfb_airi.io.history import command_line
 from pfb_airi.io.names import NAME_CARD, recorded_name
 from pfb_airi.io.stores import Observation
 from pfb_airi.version import VERSION
@@ -72,17 +72,22 @@ def _add_band(header: fits.Header, frequency: float, bandwidth: float, stokes: s
     _add_axis(header, 4, "STOKES", 1.0, _STOKES_CODES.get(stokes or "I", 1.0), 1.0, "")
 
 
-def make_header(
-    geometry: Geometry, observation: Observation, frequency: float, bandwidth: float, stokes: str | None = "I"
-) -> fits.Header:
+def sky_header(geometry: Geometry) -> fits.Header:
     centre, cell = geometry.centre, math.degrees(geometry.cell)
     header = fits.Header({"BTYPE": "Intensity"})
     _add_axis(header, 1, "RA---SIN", geometry.width // 2 + 1.0, math.degrees(centre.ra) % 360, -cell, "deg")
     _add_axis(header, 2, "DEC--SIN", geometry.height // 2 + 1.0, math.degrees(centre.dec), cell, "deg")
-    _add_band(header, frequency, bandwidth, stokes)
     header["RADESYS"] = centre.frame.upper()
     header["EQUINOX"] = 1950.0 if centre.frame == "fk4" else 2000.0
     header["LONPOLE"] = 180.0
+    return header
+
+
+def make_header(
+    geometry: Geometry, observation: Observation, frequency: float, bandwidth: float, stokes: str | None = "I"
+) -> fits.Header:
+    header = sky_header(geometry)
+    _add_band(header, frequency, bandwidth, stokes)
     header["SPECSYS"] = observation.spectral_frame
     if observation.rest_frequency:
         header["RESTFRQ"] = observation.rest_frequency, "[Hz]"
@@ -90,9 +95,7 @@ def make_header(
             header["VELREF"] = _VELOCITY_CODES[observation.spectral_frame], "radio velocities"
     for axis, metres in zip("XYZ", observation.position or (), strict=False):
         header[f"OBSGEO-{axis}"] = metres, "[m]"
-    header["DATE-OBS"] = (datetime(1858, 11, 17) + timedelta(seconds=observation.start)).isoformat(
-        "T", "milliseconds"
-    )
+    header["DATE-OBS"] = utc(observation.start)
     header["TELESCOP"], header["OBJECT"] = _ascii(observation.telescope), _ascii(observation.target)
     header["OBSRA"] = (math.degrees(observation.pointing.ra) % 360, "[deg] pointing")
     header["OBSDEC"] = (math.degrees(observation.pointing.dec), "[deg] pointing")
@@ -117,12 +120,15 @@ def _checksum(pixels: Array, header: fits.Header) -> str:
 
 
 def signed(path: Path, header: fits.Header, **cards: Any) -> fits.Header:
-    """A copy of the header with these cards, and those that show who wrote the file, under which name."""
+    """A copy of the header with these cards, and those that show who wrote it, how, and under which name."""
     header = header.copy()
     cards |= {"ORIGIN": ORIGIN, "PFBAIRI": VERSION, NAME_CARD: recorded_name(path)}
     for key, card in cards.items():
         value, *comment = card if isinstance(card, tuple) else (card,)
         header[key] = (_ascii(value) if isinstance(value, str) else value, *comment)
+    header.remove("HISTORY", ignore_missing=True, remove_all=True)
+    if line := command_line.get():
+        header.add_history(_ascii(line))
     return header
 
 

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from astropy.io.fits import Header
 
-from pfb_airi.core import Array, Band
+from pfb_airi.core import ARCSEC, Array, Band
 from pfb_airi.io.atomic import Stage, staged
-from pfb_airi.io.claims import current_claim
+from pfb_airi.io.claims import Claim, claiming, current_claim
 from pfb_airi.io.finding import find_bands, find_combined, find_stokes  # noqa: F401
-from pfb_airi.io.fits import MOSAIC, SHORTEST_BASELINE, make_header, write_plane
-from pfb_airi.io.names import MFS, ImageNames, after, image_path, named_images
+from pfb_airi.io.fits import MOSAIC, SHORTEST_BASELINE, make_header, read_cube, read_header, write_plane
+from pfb_airi.io.names import ENDING_CARD, MFS, ImageNames, after, image_path, named_images
+from pfb_airi.io.provenance import is_earlier_result
 from pfb_airi.io.stores import GridStore
 
 MOMENTS = ("moment0", "moment1", "moment2")
@@ -58,10 +59,36 @@ def replacing(prefix: Path, kinds: Iterable[str]) -> Iterator[Stage]:
                 current_claim().remove_stale(path)
 
 
+def restore_as_dirty(prefix: Path) -> None:
+    """Write a prefix's dirty images as its restored ones, and remove the model of any earlier run."""
+    prefix, kinds = prefix.expanduser().absolute(), ("model", "residual", *DERIVED)
+    with claiming(Claim(prefix, overwrite=True)), replacing(prefix, kinds) as stage:
+        for path, _, _ in named_images(prefix, "dirty"):
+            if is_earlier_result(path, prefix):
+                header, ending = read_header(path), {}
+                if ENDING_CARD in header:
+                    ending[ENDING_CARD] = header[ENDING_CARD].replace("dirty", "image")
+                target = path.with_name(f"{path.name.removesuffix('dirty.fits')}image.fits")
+                write_plane(stage(target), read_cube(path), header, **ending)
+
+
+def _weighting_cards(options: dict[str, Any]) -> dict[str, tuple[Any, str]]:
+    if "weight" not in options:
+        return {}
+    scheme, robust = options["weight"]
+    cards: dict[str, tuple[Any, str]] = {"WEIGHTNG": (scheme, "imaging weights")}
+    if scheme == "briggs":
+        cards["ROBUST"] = options["robust"] if robust is None else robust, "Briggs parameter"
+    if options["taper"]:
+        cards["UVTAPER"] = options["taper"] / ARCSEC, "[arcsec] FWHM of the taper's beam"
+    return cards
+
+
 def run_header(store: GridStore, frequency: float, bandwidth: float, stokes: str | None) -> Header:
     """The cards that all the images of a store share, with this frequency axis."""
     header = make_header(store.geometry, store.observation, frequency, bandwidth, stokes)
     header["NBANDS"], header["GRIDID"] = len(store.bands), store.fingerprint
+    header.update(_weighting_cards(store.options))
     if store.primary_beam:
         header[MOSAIC] = store.primary_beam, "each pointing's beam was in the operator"
     return header

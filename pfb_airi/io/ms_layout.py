@@ -14,6 +14,7 @@ from pfb_airi.io import ms_askap, ms_columns, ms_fields, ms_subtables
 from pfb_airi.io.ms_columns import data_column as data_column
 from pfb_airi.io.ms_fields import Field, NothingSelected
 from pfb_airi.io.ms_fields import require_one_field as require_one_field
+from pfb_airi.io.ms_rows import RowSelection, chosen_rows
 from pfb_airi.io.ms_tables import CONVENTION_KEYWORD, members
 from pfb_airi.io.ms_tables import open_table as open_table
 from pfb_airi.io.stores import Observation
@@ -31,7 +32,7 @@ _CONVENTIONS = {"sum": "sum", "avg": "mean"}  # by pyuvdata's names
 LONGEST_BASELINE = 1e10  # metres: beyond any orbit in use
 
 
-class Selection(Protocol):
+class Selection(RowSelection, Protocol):
     @property
     def column(self) -> str | None: ...
     @property
@@ -40,8 +41,6 @@ class Selection(Protocol):
     def spws(self) -> list[range] | None: ...
     @property
     def channels(self) -> list[range] | None: ...
-    @property
-    def scans(self) -> list[range] | None: ...
     @property
     def min_frequency(self) -> float | None: ...
     @property
@@ -77,7 +76,7 @@ class Layout:
     windows: list[Window]
     observation: Observation  # its Stokes convention is the recorded one, or else the mean
     nominal_centre: Direction  # as FIELD gives it, before any beam offset
-    row_filter: str  # the choice of fields and scans in the whole set, as a TaQL condition
+    row_filter: str  # the choice of fields, scans and times in the whole set, as a TaQL condition
     recorded_convention: str | None  # "mean" or "sum", if the set says how it was calibrated
     antennas: tuple[str, ...]  # their names, by number
     times: Array  # the distinct ones, in MJD seconds
@@ -174,17 +173,10 @@ def _split(rows: Array, values: Array) -> Iterator[tuple[int, Array]]:
         yield int(own[part[0]]), rows[part]
 
 
-def _row_filter(fields: list[Field], selection: Selection) -> str:
-    scans = " OR ".join(
-        f"(SCAN_NUMBER >= {span.start} AND SCAN_NUMBER < {span.stop})" for span in selection.scans or []
-    )
-    return f"FIELD_ID IN {[field.id for field in fields]}" + (scans and f" AND ({scans})")
-
-
 def _layouts(
-    path: Path, table: Any, ids: Array, descriptions: Array, rows: Array, selection: Selection
+    path: Path, table: Any, ids: Array, descriptions: Array, rows: Array, condition: str, selection: Selection
 ) -> list[Layout]:
-    """Share out the `rows` of the chosen scans. Each column is read once, however many fields there are."""
+    """Share out the `rows` that meet a TaQL `condition`. Each column is read once, for all fields."""
     telescope = ms_subtables.telescope(path)
     fields = ms_fields.choose_fields(
         path, _present(ids[rows]), selection.field, telescope.dish, ms_subtables.shortest_wavelength(path)
@@ -210,7 +202,7 @@ def _layouts(
     )
     highest = max(int(first[rows].max()), int(second[rows].max()))
     unlisted = tuple(map(str, range(len(telescope.antennas), highest + 1)))  # the ANTENNA table lacks them
-    layouts, row_filter = [], _row_filter(fields, selection)
+    layouts, row_filter = [], f"FIELD_ID IN {[field.id for field in fields]}{condition}"
     for group, feed, own in shares:
         filled = [replace(windows[i], rows=part) for i, part in _split(own, descriptions) if i in windows]
         if not filled:
@@ -255,14 +247,8 @@ def _inspect(path: Path, selection: Selection) -> list[Layout]:
         if not table.nrows():
             raise NothingSelected(f"{path} has no rows")
         ids, descriptions = table.getcol("FIELD_ID"), table.getcol("DATA_DESC_ID")
-        wanted = (ids >= 0) & (descriptions >= 0)
-        if selection.scans:
-            wanted &= _within(table.getcol("SCAN_NUMBER"), selection.scans)
-        if not wanted.any():
-            raise NothingSelected(
-                f"the selection is empty: {path} has scans {np.unique(table.getcol('SCAN_NUMBER')).tolist()}"
-            )
-        return _layouts(path, table, ids, descriptions, np.flatnonzero(wanted), selection)
+        wanted, condition = chosen_rows(path, table, (ids >= 0) & (descriptions >= 0), selection)
+        return _layouts(path, table, ids, descriptions, np.flatnonzero(wanted), condition, selection)
 
 
 def _with_feed_angles(layouts: list[Layout], wanted: str | None) -> list[Layout]:
@@ -283,7 +269,7 @@ def _with_feed_angles(layouts: list[Layout], wanted: str | None) -> list[Layout]
 
 
 def inspect_all(paths: list[Path], selection: Selection) -> list[Layout]:
-    """Every given set must hold the chosen field and scans, though not every member of a concatenation."""
+    """Every given set must hold the chosen field and times, though not every member of a concatenation."""
     sets = [members(path) for path in paths]
     resolved = [member.resolve() for parts in sets for member in parts]
     if len(set(resolved)) < len(resolved):

@@ -79,3 +79,13 @@ def recorded_name(path: Path) -> str:
     """The name that a file has, or will have once it is complete, in characters that a header can hold."""
     name = path.name[1:].removesuffix(".partial") if path.suffix == ".partial" else path.name
     return quote(name, errors="surrogateescape")
+
+
+def abridged(paths: list[Path]) -> str:
+    """For the log: the files of each folder that exist, with NNNN for the number of a band."""
+    folders: dict[Path, dict[str, None]] = {}
+    for path in filter(Path.exists, paths):
+        folders.setdefault(path.parent, {})[re.sub(r"-\d{4}-(?=[A-Za-z-]+\.fits$)", "-NNNN-", path.name)] = (
+            None
+        )
+    return "; ".join(f"{', '.join(names)} in {folder}" for folder, names in folders.items())

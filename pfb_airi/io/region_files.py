@@ -1,5 +1,6 @@
 """DS9 and CRTF region files, as masks on an image."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from pfb_airi.io import crtf, ds9
 from pfb_airi.io.fits import Plane
 from pfb_airi.io.region_shapes import ON_EDGE, Canvas, Shape
 
+REGION_SUFFIXES = (".reg", ".ds9", ".crtf", ".crt", ".rgn", ".txt")  # where an image could be meant too
 LARGEST = 25  # times the image's area; a larger region is taken for a mistake in its units
 
 
@@ -65,12 +67,9 @@ def _aperture(name: str, part: int, shape: Shape, holes: list[Shape], image: Pla
     return Aperture(name, part, cutout, mask, bool(clipped))
 
 
-def apertures(path: Path, image: Plane) -> list[Aperture]:
-    """The pixels whose centres are in each included region of a file, and in no excluded one.
-
-    Pixel numbers in the file count along the axes of `image`, so that should be `Plane.as_stored()`.
-    """
-    reader, found, number = _read(path, image), list[Aperture](), 0
+def _included(path: Path, image: Plane) -> Iterator[tuple[dict[int, tuple[str, Shape]], list[Shape]]]:
+    """For each included region: the name and shape of its parts, from 1, and the shapes that it excludes."""
+    reader, number = _read(path, image), 0
     excluded = [(index, region) for index, region in enumerate(reader.regions) if not region.included]
     for index, region in enumerate(reader.regions):
         holes = [
@@ -79,11 +78,47 @@ def apertures(path: Path, image: Plane) -> list[Aperture]:
         names = [region.label or f"region {number + part}" for part in range(1, len(region.parts) + 1)]
         number += len(names)
         if region.included:
-            parts = enumerate(zip(names, region.parts, strict=True), 1)
-            laid = [_aperture(name, part, shape, holes, image) for part, (name, shape) in parts]
-            if not any(laid):
-                raise InputError(
-                    f"{names[0]} is off the image {image.path.name}, or covers no pixel's centre"
-                )
-            found += filter(None, laid)
+            yield dict(enumerate(zip(names, region.parts, strict=True), 1)), holes
+
+
+def apertures(path: Path, image: Plane) -> list[Aperture]:
+    """The pixels whose centres are in each included region of a file, and in no excluded one.
+
+    Pixel numbers in the file count along the axes of `image`, so that should be `Plane.as_stored()`.
+    """
+    found = list[Aperture]()
+    for parts, holes in _included(path, image):
+        laid = [_aperture(name, part, shape, holes, image) for part, (name, shape) in parts.items()]
+        if not any(laid):
+            raise InputError(f"{parts[1][0]} is off the image {image.path.name}, or covers no pixel's centre")
+        found += filter(None, laid)
     return found
+
+
+@dataclass(frozen=True)
+class RegionSelection:
+    """All the regions of a file together. Some may lie off the image."""
+
+    path: Path
+    image: Plane
+
+    def pixels(self) -> Array:
+        """Whether each pixel that `image.read` returns is selected."""
+        stored = self.image.as_stored()
+        mask = np.zeros(stored.shape, bool)
+        for parts, holes in _included(self.path, stored):
+            for part, (name, shape) in parts.items():
+                if aperture := _aperture(name, part, shape, holes, stored):
+                    mask[aperture.cutout] |= aperture.mask
+        axes = self.image.axes
+        return (mask if axes.xy == stored.axes.xy else mask.T)[:: axes.steps[1], :: axes.steps[0]]
+
+    def holds(self, places: Array) -> Array:
+        """Whether each of these places, [place, x or y] in the file's own pixels, is selected."""
+        held = np.zeros(len(places), bool)
+        for parts, holes in _included(self.path, self.image.as_stored()):
+            for _, shape in parts.values():
+                for index in np.flatnonzero(((places >= shape.low) & (places <= shape.high)).all(axis=1)):
+                    x, y = places[index].reshape(2, 1, 1)
+                    held[index] |= shape.holds(x, y).all() and not any(hole.holds(x, y) for hole in holes)
+        return held

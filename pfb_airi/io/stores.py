@@ -319,6 +319,7 @@ class GridStore(_Store):
     primary_beam: str | None = None  # of a mosaic: the model that its operator applies to each pointing
     # Q, U and V have weights of their own, so each is held as further bands: see `band_of`.
     polarised_bands: list[Band] = field(default_factory=list)
+    options: dict[str, Any] = field(default_factory=dict)  # of `grid`, as they were recorded
 
     @staticmethod
     def open(path: Path) -> GridStore:
@@ -328,7 +329,7 @@ class GridStore(_Store):
         bands, polarised = (
             [Band(**band) for band in found.get(key, [])] for key in ("bands", "polarised_bands")
         )
-        products = found.get("products", {})
+        products = found.get("products", {}) | {"options": found.get("options", {})}
         return GridStore(
             path, fingerprint, observation, bands, geometry, **products, polarised_bands=polarised
         )

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pfb_airi.options.declare import REQUIRED, option
-from pfb_airi.options.parsers import positive
+from pfb_airi.options.parsers import memory, positive
 
 NUMBERS = "Union[int, str, List[int]]"  # the type, in a cab, of an option such as 0,2~5
 
@@ -22,6 +22,17 @@ class Distributed(Threads):
         "int", "Start this many local dask workers, which share the threads.", parse=positive
     )
     scheduler: str | None = option("str", "Address of a dask scheduler whose workers see the same files.")
+
+
+@dataclass(frozen=True)
+class Budgeted(Distributed):
+    memory: float | None = option(
+        "str",
+        "Memory to stay within, such as 16GB. A job that needs more is refused. Default: the machine's, or "
+        "the job's limit.",
+        parse=memory,
+        cab_type="Union[float, str]",
+    )
 
 
 @dataclass(frozen=True)

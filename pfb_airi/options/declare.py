@@ -98,6 +98,16 @@ def build[T](options: type[T], given: dict[str, Any]) -> T:
     return options(**values)
 
 
+def as_typed(given: dict[str, Any]) -> list[str]:
+    """The words of a command line that gives these values."""
+    words = []
+    for name, value in given.items():
+        items = value if isinstance(value, list | tuple) else [] if value is None else [value]
+        texts = [str(item).lower() if isinstance(item, bool) else str(item) for item in items]
+        words += [flag(name), *texts] if texts else []
+    return words
+
+
 def paths(options: Any, *kinds: Kind) -> list[tuple[str, Path]]:
     """The paths that were given to options of these kinds, each with its option's name."""
     found = []

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pfb_airi.core import Beam
 from pfb_airi.options import parsers
-from pfb_airi.options.common import NUMBERS, Distributed, Prefix, Threads
+from pfb_airi.options.common import NUMBERS, Budgeted, Prefix, Threads
 from pfb_airi.options.declare import REQUIRED, option
 from pfb_airi.options.parsers import between, non_negative, positive
 from pfb_airi.options.reading import Reading
@@ -35,7 +35,7 @@ class Gridding(BeamChoice):
         cab_type=NUMBERS,
     )
     scale: float | None = option(
-        "str", "Pixel size, such as 2.2arcsec. Default: a third of the finest fringe.", parse=parsers.angle
+        "str", "Pixel size, such as 2.2arcsec. Default: 4 to 5 pixels across the beam.", parse=parsers.angle
     )
     weight: tuple[str, float | None] = option(
         "str",
@@ -72,13 +72,13 @@ class Gridding(BeamChoice):
 
 
 @dataclass(frozen=True)
-class GridOptions(Distributed, Gridding, Prefix):
+class GridOptions(Budgeted, Gridding, Prefix):
     vis: Path = option("file", "Store that `init` wrote.", REQUIRED)
     grid: Path = option("output", "Grid store to write, such as run/obs.grid.", REQUIRED)
 
 
 @dataclass(frozen=True)
-class Solving(Distributed):
+class Solving(Budgeted):
     noise_level: float | None = option(
         "float",
         "The solver's noise level in Jy/pixel, which is then not revised. Default: measured from the data, "
@@ -160,7 +160,8 @@ class Solving(Distributed):
     )
     mask: Path | None = option(
         "file",
-        "FITS image on the same grid. Within the image, emission is allowed only where it is positive.",
+        "DS9 or CRTF regions (.reg, .crtf), or a FITS image on the same grid. Within the image, emission is "
+        "allowed only inside the regions, or where that image is positive.",
         cab_name="fits-mask",
     )
     initial_model: Path | None = option(

@@ -3,9 +3,10 @@
 import math
 import re
 from collections.abc import Callable, Mapping
+from datetime import date
 from typing import Any
 
-from pfb_airi.core import ARCSEC, LIGHT_SPEED, Beam, Direction
+from pfb_airi.core import ARCSEC, DAY, LIGHT_SPEED, MJD_ZERO, Beam, Direction
 
 _ANGLES = {
     **dict.fromkeys(("arcsec", "asec", '"', "″"), ARCSEC),
@@ -25,6 +26,7 @@ _WAVELENGTHS = {
     for power, prefix in enumerate(("", "k", "m", "g"))
     for name in ("lambda", "λ")
 }
+_BYTES = {"mb": 1e6, "gb": 1e9, "tb": 1e12, "mib": 2**20, "gib": 2**30, "m": 2**20, "g": 2**30, "t": 2**40}
 _FRAMES = {"j2000": "fk5", "fk5": "fk5", "b1950": "fk4", "fk4": "fk4", "icrs": "icrs"}
 
 
@@ -51,6 +53,37 @@ def velocity(text: Any) -> float:
     if (value := _quantity(text, _VELOCITIES, "1400km/s or -250km/s")[0]) <= -LIGHT_SPEED:
         raise ValueError("must be above minus the speed of light")
     return value
+
+
+def memory(text: Any) -> float:
+    """Bytes. A bare number is in gigabytes, as WSClean's is; 16G is what Slurm means by it."""
+    spelled = f"{text}GB" if str(text).strip()[-1:].isdigit() else text
+    return positive(_quantity(spelled, _BYTES, "16GB or 500MB")[0])
+
+
+def _instant(text: str) -> float:
+    """Seconds from the start of MJD 0, or, without a date, from midnight."""
+    match = re.fullmatch(
+        r"(?:(\d{4})[-/](\d\d?)[-/](\d\d?)[T/ ])?(\d\d?):([0-5]\d)(?::([0-5]\d(?:\.\d*)?))?Z?", text.strip()
+    )
+    if not match or int(match[4]) > 24:
+        raise ValueError(
+            "expected two UTC times, such as 10:00~11:30 or 2024-03-01T10:00:00~2024-03-01T11:30:00"
+        )
+    days = (date(*map(int, match.group(1, 2, 3))) - MJD_ZERO.date()).days if match[1] else 0
+    return days * DAY + int(match[4]) * 3600 + int(match[5]) * 60 + float(match[6] or 0)
+
+
+def time_range(text: Any) -> tuple[float, float]:
+    """The first and the last `_instant`. An end without a date is the next such time after the start."""
+    first, _, last = str(text).partition("~")
+    start, end = _instant(first), _instant(last)
+    if end < 2 * DAY:
+        end += start // DAY * DAY
+        end += DAY * (end < start)
+    elif start < 2 * DAY or end < start:
+        raise ValueError("the start needs a date, and must come before the end")
+    return start, end
 
 
 def baseline(text: Any) -> tuple[float, bool]:

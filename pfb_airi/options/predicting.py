@@ -14,6 +14,9 @@ class DegridOptions(Distributed, Selection):
         "prefix", "Prefix of the model images, ours or WSClean's, or one FITS model.", REQUIRED
     )
     model_column: str = option("str", "Column to write the model to; made if it is missing.", "MODEL_DATA")
+    regions: Path | None = option(
+        "file", "DS9 or CRTF region file: predict only the part of the model that is inside its regions."
+    )
     residual_column: str | None = option("str", "Also write the data minus the model to this column.")
     corrected_column: str | None = option(
         "str", "Also write the data, corrected with the gains of a run with --selfcal, to this column."

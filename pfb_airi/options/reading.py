@@ -39,6 +39,17 @@ class Selection:
     scans: list[range] | None = option(
         "str", "Scan numbers, such as 1,4~9. Default: all.", parse=parsers.indices, cab_type=NUMBERS
     )
+    time_range: tuple[float, float] | None = option(
+        "str",
+        "First and last UTC time, such as 10:00~11:30 or 2024-03-01T22:00:00~2024-03-02T01:00:00.",
+        parse=parsers.time_range,
+    )
+    intervals: list[range] | None = option(
+        "str",
+        "Integrations of each set, in order of time, from 0 and inclusive, such as 0~99. Default: all.",
+        parse=parsers.indices,
+        cab_type=NUMBERS,
+    )
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,13 @@
 """The visibilities of one part of a model: images and components that share a set of spectra."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pfb_airi.core import LIGHT_SPEED, Array, Geometry, Visibilities
 from pfb_airi.io.fits import Plane
+from pfb_airi.io.region_files import RegionSelection
 from pfb_airi.io.stores import MOST_CHANNELS
 from pfb_airi.operators.drawing import Kernel, draw_exactly
 from pfb_airi.operators.primary_beam import PrimaryBeam
@@ -62,11 +63,18 @@ class Layer:
     pixels: Plane | None  # that image, or a file of ours with a plane for each of the first spectra
     components: Components  # with a flux for each spectrum
     spectra: Array  # [channel, spectrum]
+    region: RegionSelection | None = None  # of the pixels that count
 
     def _planes(self, sky: SeenSky) -> Array:
         if self.pixels is None:
             return np.zeros((0, *self.grid.shape), np.float32)
-        return sky.read(self.pixels, is_companion=self.pixels.path != self.grid.path)
+        planes = sky.read(self.pixels, is_companion=self.pixels.path != self.grid.path)
+        return planes * sky.seen(self.region.pixels()) if self.region else planes
+
+    def within(self, region: RegionSelection) -> Layer:
+        """A component counts whole if its centre is inside."""
+        inside = region.holds(self.components.position)
+        return replace(self, components=self.components[inside], region=region)
 
     def _add(self, total: Array, rows: Array | slice, block: Block, highest: float) -> None:
         used, summed = np.flatnonzero(self.spectra.any(axis=1)), self.components
@@ -106,8 +114,13 @@ class ChannelLayer:
 
     planes: list[Plane]  # by ascending frequency
     edges: Array  # [plane, 2]: the frequencies that each serves, in the model's spectral frame
+    region: RegionSelection | None = None
+
+    def within(self, region: RegionSelection) -> ChannelLayer:
+        return replace(self, region=region)
 
     def add_to(self, total: Array, block: Block) -> None:
+        mask = self.region.pixels() if self.region else None
         lowest, highest = (block.frequency * factor for factor in (block.doppler.min(), block.doppler.max()))
         for plane, (low, high) in zip(self.planes, self.edges, strict=True):
             channels = slice(np.searchsorted(highest, low), np.searchsorted(lowest, high))
@@ -116,5 +129,5 @@ class ChannelLayer:
             shifted = np.outer(block.doppler, frequency)
             own = (shifted >= low) & (shifted < high) & block.valid[:, None]
             sky = SeenSky.of(self.planes[0], block.beam, frequency, block.threads)
-            if own.any() and (pixels := sky.read(plane)[0]).any():
+            if own.any() and (pixels := sky.read(plane)[0] * (mask is None or sky.seen(mask))).any():
                 total[:, channels] += sky.of_pixels(pixels, Visibilities(block.uvw, frequency, own))

@@ -43,7 +43,7 @@ def significance(prefix: Path) -> Panels:
     shown = np.where(np.abs(ratio) >= SIGNIFICANT, np.abs(ratio), np.nan)
     scale = ColourScale(SIGNIFICANT, 10, colours="viridis")
     title = f"Significant features: the model where it exceeds {SIGNIFICANT:g} errors"
-    yield title, plots.sky_panel(shown, model.wcs, scale, "model / error")
+    yield title, plots.sky_panel(shown, model, scale, "model / error")
 
 
 def polarisation(prefix: Path, letters: str, scales: Scales) -> Panels:
@@ -53,20 +53,20 @@ def polarisation(prefix: Path, letters: str, scales: Scales) -> Panels:
             title, image = f"Stokes {letter}, restored", plane.read()
             noise = noise or robust_rms(image)
             scale = scales.setdefault(title, signed_scale(image, robust_rms(image)))
-            yield title, plots.sky_panel(image, plane.wcs, scale, "Jy/beam")
+            yield title, plots.sky_panel(image, plane, scale, "Jy/beam")
     polarised, angle = (images.find_combined(prefix, "image", tag=tag) for tag in (POLARISED, ANGLE))
     if not (polarised and angle):
         return
     title, (intensity, _) = "Polarised intensity", (vectors := (polarised.read(), angle.read()))
     scale = scales.setdefault(title, _positive_scale(intensity, noise))
-    yield title, plots.sky_panel(intensity, polarised.wcs, scale, "Jy/beam")
+    yield title, plots.sky_panel(intensity, polarised, scale, "Jy/beam")
     title, image = "Electric vectors over the polarised intensity", intensity
     if "I" in letters and (total := images.find_combined(prefix, "image")):
         title, image = "Electric vectors over Stokes I", total.read()
         scale = scales.setdefault(title, _positive_scale(image, robust_rms(image)))
     # Stray peaks of the noise would otherwise widen the view to the whole image.
     cutout = plots.around(intensity > max(6 * noise, 0.01 * _peak(intensity)))
-    yield title, plots.sky_panel(image, polarised.wcs, scale, "Jy/beam", cutout, vectors)
+    yield title, plots.sky_panel(image, polarised, scale, "Jy/beam", cutout, vectors)
 
 
 def _moment_scale(order: int, image: Array) -> ColourScale:
@@ -109,5 +109,5 @@ def line(prefix: Path, stokes: str, scales: Scales) -> Panels:
         if order == 0 and image.any():
             title, where = "Spectrum of the pixels with a line", image != 0
         scale = scales.setdefault(name, _moment_scale(order, image))
-        yield name, plots.sky_panel(image, plane.wcs, scale, plane.header["BUNIT"], plots.around(where))
+        yield name, plots.sky_panel(image, plane, scale, plane.header["BUNIT"], plots.around(where))
     yield title, _spectrum(channels, where)

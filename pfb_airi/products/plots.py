@@ -11,10 +11,12 @@ import numpy as np
 from matplotlib.collections import LineCollection
 from matplotlib.colors import AsinhNorm, Normalize
 from matplotlib.figure import Figure
+from matplotlib.patches import Ellipse
 from matplotlib.ticker import FuncFormatter
 from scipy import ndimage
 
-from pfb_airi.core import Array
+from pfb_airi.core import Array, Beam
+from pfb_airi.io.fits import Plane
 
 SHOWN_PIXELS = 600
 TICK_SPACING = 0.05  # the least between two labels of a colour bar, as a share of its length
@@ -86,9 +88,27 @@ def _draw_vectors(axes: Any, intensity: Array, angle: Array, cutout: Cutout) -> 
     axes.add_collection(LineCollection(list(ends), colors="cyan", linewidths=0.9), autolim=False)
 
 
+def axis_labels(wcs: Any) -> tuple[str, str]:
+    """With the name of the coordinates' frame."""
+    own = wcs.wcs
+    if own.lngtyp != "RA":
+        system = "Galactic " if own.lngtyp == "GLON" else ""
+        return f"{system}longitude".capitalize(), f"{system}latitude".capitalize()
+    frame = {"FK4": f"B{own.equinox:g}", "FK5": f"J{own.equinox:g}"}.get(own.radesys, own.radesys)
+    return f"Right ascension ({frame})", f"Declination ({frame})"
+
+
+def beam_patch(beam: Beam, plane: Plane, extent: tuple[float, float, float, float]) -> Ellipse:
+    """The beam at half power, in the lower left corner. North is up and east is left."""
+    major, minor = (width / math.sqrt(plane.pixel_area) for width in (beam.major, beam.minor))
+    margin = major / 2 + 0.03 * (extent[1] - extent[0])
+    centre, angle = (extent[0] + margin, extent[2] + margin), math.degrees(beam.angle)
+    return Ellipse(centre, minor, major, angle=angle, facecolor="white", edgecolor="black", linewidth=0.5)
+
+
 def sky_panel(
     image: Array,
-    wcs: Any,
+    plane: Plane,
     scale: ColourScale,
     unit: str,
     cutout: Cutout | None = None,
@@ -105,7 +125,7 @@ def sky_panel(
     if scale.low == -scale.high and scale.knee:  # a signed image shows its negative peaks too
         shown = np.where(-(lowest := reduce(image, factor, np.fmin)) > shown, lowest, shown)
     figure = Figure(figsize=(6.4, 5.2))
-    axes: Any = figure.add_axes((0.15, 0.1, 0.7, 0.87), projection=wcs)
+    axes: Any = figure.add_axes((0.15, 0.1, 0.7, 0.87), projection=plane.wcs)
     y, x = cutout[0].start - 0.5, cutout[1].start - 0.5
     extent = (x, x + shown.shape[1] * factor, y, y + shown.shape[0] * factor)
     drawn = axes.imshow(
@@ -116,9 +136,11 @@ def sky_panel(
         cmap=scale.colours,
         interpolation="nearest",
     )
+    if (beam := plane.beam_if_any) and unit != "Jy/pixel":
+        axes.add_artist(beam_patch(beam, plane, extent))
     if vectors:
         _draw_vectors(axes, *vectors, cutout)
-    for coordinate, label in zip(axes.coords, ("Right ascension", "Declination"), strict=False):
+    for coordinate, label in zip(axes.coords, axis_labels(plane.wcs), strict=False):
         coordinate.set_axislabel(label, size=9)
         coordinate.set_ticklabel(size=8, exclude_overlapping=True)
     bar = figure.colorbar(

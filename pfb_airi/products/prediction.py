@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from pfb_airi.io import images, ms_layout, points
 from pfb_airi.io.finding import require_same_solution
 from pfb_airi.io.fits import CHECKSUM, MOSAIC, Plane
 from pfb_airi.io.ms_layout import Layout, Window
+from pfb_airi.io.region_files import RegionSelection
 from pfb_airi.operators import rephase
 from pfb_airi.operators.bands import Spectrum, band_limits
 from pfb_airi.operators.doppler import doppler_factor
@@ -70,11 +71,11 @@ def _continuum_table(prefix: Path, first: Plane) -> points.PointTable | None:
     return table if table.run_id == header.get("RUNID") and images.MFS in table.series else None
 
 
-def open_models(prefix: Path) -> dict[str, SkyModel]:
+def open_models(prefix: Path, regions: Path | None = None) -> dict[str, SkyModel]:
     """The model of each Stokes parameter that a prefix or a file has."""
     held = Plane.open(prefix).polarisations if prefix.is_file() else images.find_stokes(prefix, "model")
     letters = [letter for letter in STOKES if letter in held] or ["I"]  # which is then refused by name
-    models = {letter: SkyModel.open(prefix, letter) for letter in letters}
+    models = {letter: replace(SkyModel.open(prefix, letter), regions=regions) for letter in letters}
     first, *others = (model.planes[0] for model in models.values())
     for other in others:
         require_same_solution(first, other)
@@ -89,6 +90,7 @@ class SkyModel:
     bands: list[Plane]  # by ascending frequency, with those that had no data
     saved: SavedModel | None = None
     table: points.PointTable | None = None  # of a line's continuum, for the sources outside the image
+    regions: Path | None = None  # of the part that is predicted
 
     @staticmethod
     def open(prefix: Path, stokes: str) -> SkyModel:
@@ -176,7 +178,7 @@ class SkyModel:
         if self.saved is None:
             return Layer(plane, plane, Components.none(), shares[:, None])
         components = self.saved.components(plane)
-        if smooth:
+        if smooth or self.regions:  # a region would cut off some of a drawn component's ringing
             return Layer(plane, self.saved.diffuse_file(plane), components, shares[:, None])
         return Layer(plane, plane, components[~in_image(components, plane.shape)], shares[:, None])
 
@@ -194,6 +196,18 @@ class SkyModel:
 
     def layers(self, spectrum: Spectrum, frequency: Array, smooth: bool) -> list[Layer | ChannelLayer]:
         """The parts whose sum is the model in these channels."""
+        layers = self._whole_layers(spectrum, frequency, smooth)
+        if not self.regions:
+            return layers
+        region = RegionSelection(self.regions, self.planes[0])
+        layers = [layer.within(region) for layer in layers]
+        if not (
+            region.pixels().any() or any(isinstance(one, Layer) and len(one.components) for one in layers)
+        ):
+            raise InputError(f"no region of {self.regions} holds any of the model's pixels or sources")
+        return layers
+
+    def _whole_layers(self, spectrum: Spectrum, frequency: Array, smooth: bool) -> list[Layer | ChannelLayer]:
         if self.is_line:
             return self._line_layers(spectrum, frequency)
         saved, shares, layers = self.saved, spectrum.shares(frequency, smooth), list[Layer | ChannelLayer]()

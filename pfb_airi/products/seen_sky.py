@@ -54,6 +54,10 @@ class SeenSky:
         cuts |= {2: slice(image.channel, image.channel + 1)} if image.cube else {}
         return read_section(image.path, cuts).reshape(-1, *cutout.shape)
 
+    def seen(self, mask: Array) -> Array:
+        """The part of a whole image that `read` gives."""
+        return mask if self.view is None else self.view.cutout.of(mask)
+
     def of_pixels(self, pixels: Array, samples: Visibilities) -> Array:
         """The visibilities of one plane that `read` gave."""
         if self.view is None:

@@ -1,9 +1,11 @@
 """Running the solver on one band or several, with checkpoints."""
 
 import logging
+import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,19 +21,35 @@ from pfb_airi.runs.setup import Run, choose_hardware, working
 from pfb_airi.runs.solution import Solution, fitted_model, solver_figures
 from pfb_airi.runs.verdict import judge
 from pfb_airi.signals import deferred_termination
+from pfb_airi.solver.forward_backward import Solver
 
 log = logging.getLogger(__name__)
 CHECKPOINT_SECONDS = 300.0
+ROUNDS_PER_DECADE = 6  # in which the sky's change typically falls tenfold; only for the time left
+
+
+def _iterations_left(solver: Solver) -> float:
+    """A guess: rounds while the noise level falls, and then while the sky's change falls to the tolerance."""
+    state, schedule = solver.state, solver.method.schedule
+    stopping, most = state.stopping, state.stopping.max_iterations - state.iteration
+    if not (stopping.tolerance and schedule.momentum and math.isfinite(stopping.change)):
+        return most
+    falling = math.log(state.noise.continuation, 1 / schedule.continuation_decay)
+    settling = ROUNDS_PER_DECADE * math.log10(max(stopping.change / stopping.tolerance, 2))
+    return min(schedule.round * (falling + settling), most)
 
 
 def _iterate(run: Run, checkpoint: Checkpoint, title: str) -> None:
-    saved, solver = time.monotonic(), run.solver
-    with deferred_termination() as stop, progress(title, None, "iterations") as report:
+    saved, solver, state = time.monotonic(), run.solver, run.solver.state
+    left = partial(_iterations_left, solver)
+    with (
+        deferred_termination() as stop,
+        progress(title, None, "iterations", left, state.iteration) as report,
+    ):
         while not solver.finished:
             solver.step()
-            state = solver.state
-            note = f"change {state.stopping.change:.1e}, residual {state.noise.measured:.3g} x thermal"
-            report(state.iteration, note)
+            ratio = state.history[-1]["residual_rms"] / solver.data.noise if state.history else 0
+            report(state.iteration, f"residual {ratio:,.1f} times the thermal noise" if ratio else "")
             if stop.is_set() or time.monotonic() - saved > CHECKPOINT_SECONDS:
                 checkpoint.save(run.saved())
                 saved = time.monotonic()

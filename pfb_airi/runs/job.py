@@ -11,8 +11,9 @@ import torch
 from pfb_airi.algorithms import Algorithm, choose_algorithm
 from pfb_airi.core import Array, Geometry
 from pfb_airi.errors import InputError
-from pfb_airi.io.fits import Plane
+from pfb_airi.io.fits import Plane, sky_header
 from pfb_airi.io.names import MFS, after
+from pfb_airi.io.region_files import REGION_SUFFIXES, RegionSelection
 from pfb_airi.io.stores import GridStore
 from pfb_airi.operators.devices import choose_devices
 from pfb_airi.options.imaging import AiriOptions, Solving, UsaraOptions
@@ -22,7 +23,7 @@ from pfb_airi.runs.resuming import Checkpoint
 from pfb_airi.version import VERSION
 
 # The options whose values cannot change the result. Those that name files count by the files' contents.
-_INERT = {"prefix", "overwrite", "grid", "threads", "workers", "scheduler", "device", "facet_size"}
+_INERT = {"prefix", "overwrite", "grid", "threads", "workers", "scheduler", "device", "facet_size", "memory"}
 _FILES = {"mask", "initial_model", "denoiser"}
 STAGES = ("", "continuum", "smooth", "line", "Q", "U", "V")  # of a band's solution, each with a checkpoint
 
@@ -30,6 +31,12 @@ STAGES = ("", "continuum", "smooth", "line", "Q", "U", "V")  # of a band's solut
 def read_mask(path: Path | None, geometry: Geometry) -> Array | None:
     if path is None:
         return None
+    if path.suffix.lower() in REGION_SUFFIXES:
+        header = sky_header(geometry)
+        header.update(NAXIS=2, NAXIS1=geometry.width, NAXIS2=geometry.height)
+        if not (mask := RegionSelection(path, Plane(Path("the image"), header)).pixels()).any():
+            raise InputError(f"no region of the mask {path} holds a pixel of the image")
+        return mask
     (plane := Plane.open(path)).require_grid(geometry)
     if not (mask := plane.read() > 0).any():
         raise InputError(f"the mask {path} has no positive pixel")

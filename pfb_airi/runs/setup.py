@@ -103,7 +103,7 @@ def data_term(
         planes = min(len(basis), terms or 1 + (len(operator.bands) > 1 and basis.spread > NARROW))
         if job.algorithm.published:
             band = replace(band, operator_norm=_exact_norm(operator, band))
-        psfs = [] if job.algorithm.published else choose_psfs(job.store.geometry, band)
+        psfs = [] if job.algorithm.published else choose_psfs(job.store.geometry, band, job.options.memory)
     approximations = Approximations.of(operator, band, psfs)
     data = VisibilityTerm(operator, band, basis, channels, approximations, device, planes, artefacts)
     if saved:

@@ -48,7 +48,9 @@ def check_memory(
         bands, workers
     )
     job = f"{algorithm.name} on {geometry.width} x {geometry.height} pixels"
-    require_memory(needed, job, "use a smaller --size or fewer --workers, or a larger machine")
+    require_memory(
+        needed, job, "use a smaller --size or fewer --workers, or a larger machine", options.memory
+    )
 
 
 @contextmanager

@@ -128,7 +128,7 @@ def run(options: DegridOptions) -> dict[str, Any]:
     ]
     if len(set(names)) < len(names):
         raise InputError("--model-column, --residual-column and --corrected-column must differ")
-    started, models = time.perf_counter(), open_models(options.prefix)
+    started, models = time.perf_counter(), open_models(options.prefix, options.regions)
     stokes, model = "".join(models), next(iter(models.values()))
     layouts = ms_layout.inspect_all(options.ms, options)
     tables = _gain_tables(layouts, model, options)

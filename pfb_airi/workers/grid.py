@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import math
 import time
 from functools import partial
 from itertools import product
@@ -10,14 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from pfb_airi.cluster import Cluster, connect
-from pfb_airi.core import ARCSEC, LIGHT_SPEED, Array, Band, Geometry
+from pfb_airi.core import ARCSEC, Array, Band, Geometry
 from pfb_airi.data import measurement
 from pfb_airi.data.blocks import gridding_bytes
 from pfb_airi.data.measurement import Measurement
 from pfb_airi.data.mosaic import Pointings
 from pfb_airi.data.polarised import check_stokes, to_sensitivity_of_i
 from pfb_airi.data.weights import BandWriter
-from pfb_airi.defaults import default_cell
 from pfb_airi.errors import InputError
 from pfb_airi.io import images, stores
 from pfb_airi.io.atomic import Stage
@@ -28,14 +26,13 @@ from pfb_airi.io.stores import GridStore, VisStore
 from pfb_airi.operators.weighting import Weighting
 from pfb_airi.options.declare import recorded
 from pfb_airi.options.imaging import Gridding, GridOptions
+from pfb_airi.products.default_grid import default_geometry
 from pfb_airi.products.primary_beam import check_pointings
 from pfb_airi.products.psf_beams import psf_beams
 from pfb_airi.progress import MOST_LOGGED, progress
 from pfb_airi.resources import require_memory
 
 log = logging.getLogger(__name__)
-LARGEST_AUTOMATIC_SIZE = 4096  # for one pointing
-MOSAIC_EDGE = 0.1  # the power down to which the default grid holds every pointing's beam
 KINDS = ("dirty", "psf", "sensitivity")  # of image; the last is for mosaics
 
 
@@ -52,34 +49,15 @@ def _pointings(vis: VisStore, beam: str | None) -> Pointings | None:
     return Pointings.of(vis.sets, beam, vis.bands[0].frequency) if beam else None
 
 
+def _weighting(options: Gridding, geometry: Geometry) -> Weighting:
+    scheme, robust = options.weight
+    robust = options.robust if robust is None else robust
+    return Weighting(geometry, scheme, robust, options.taper, options.min_uv, options.max_uv)
+
+
 def choose_geometry(vis: VisStore, options: Gridding) -> Geometry:
-    top = max(band.frequency + band.bandwidth / 2 for band in vis.bands)
-    longest = vis.longest_baseline
-    if options.max_uv:
-        longest = min(longest, options.max_uv[0] * (1 if options.max_uv[1] else top / LIGHT_SPEED))
-    if not (options.scale or longest):
-        raise InputError("no baseline has a length on the sky, so there is nothing to image")
-    cell = options.scale or default_cell(1 / longest)
-    size = options.size
-    if size is None and (pointings := _pointings(vis, mosaic_beam(vis, options))):
-        extent = pointings.extent(
-            Geometry(1, 1, cell, vis.observation.centre), vis.bands[0].frequency, MOSAIC_EDGE
-        )
-        width, height = (max(128, 64 * math.ceil(side / cell / 64)) for side in extent)
-        size = width, height
-    elif size is None:
-        wavelength, dish = LIGHT_SPEED / vis.bands[0].frequency, vis.observation.dish
-        field = min(1.5 * wavelength / dish, 1) if dish > 0 else 1
-        # A few samples cannot map a whole primary beam, as in VLBI.
-        side = min(
-            field / cell, 4 * math.sqrt(sum(band.samples for band in vis.bands)), LARGEST_AUTOMATIC_SIZE
-        )
-        size = (max(128, 64 * math.ceil(side / 64)),) * 2
-    if options.size is None or options.scale is None:
-        log.info(
-            "chose --size %dx%d --scale %.6garcsec from the uv coverage and the dish", *size, cell / ARCSEC
-        )
-    return Geometry(*size, cell, vis.observation.centre)
+    weighting, pointings = _weighting(options, Geometry(0, 0, 0)), _pointings(vis, mosaic_beam(vis, options))
+    return default_geometry(vis, weighting, pointings, options.size, options.scale)
 
 
 def _make_images(store: GridStore, cluster: Cluster | None, index: int, threads: int) -> dict[str, Array]:
@@ -111,14 +89,13 @@ def _add_images(given: GridStore, cluster: Cluster, description: dict[str, Any])
             band = store.bands[index]
             log.log(
                 logging.INFO if index in logged and index < len(given.bands) else logging.DEBUG,
-                "band %d: %.6g MHz, dirty peak %.5g Jy/beam, thermal rms %.3g Jy/beam, L %.4g, noise "
-                "level %.3g Jy/pixel",
+                "band %d: %.6g MHz, dirty peak %.5g Jy/beam, which is %.0f times the thermal noise of %.3g "
+                "Jy/beam",
                 index,
                 band.frequency / 1e6,
                 made["dirty"].max(),
+                made["dirty"].max() / band.image_noise,
                 band.image_noise,
-                band.operator_norm,
-                band.noise_level,
             )
             report(index + 1, "")
         with stores.writing(store.path, "r+") as file:
@@ -185,10 +162,9 @@ def run(options: GridOptions) -> dict[str, Any]:
         needed,
         f"gridding {geometry.width} x {geometry.height} pixels",
         "use a smaller --size or fewer --workers",
+        options.memory,
     )
-    scheme, robust = options.weight
-    robust = options.robust if robust is None else robust
-    weighting = Weighting(geometry, scheme, robust, options.taper, options.min_uv, options.max_uv)
+    weighting = _weighting(options, geometry)
     settings = [vis.fingerprint, weighting, options.stokes, options.cube, beam]
     fingerprint = hashlib.sha256(repr(settings).encode()).hexdigest()[:16]
     with (
@@ -199,9 +175,8 @@ def run(options: GridOptions) -> dict[str, Any]:
         with stores.writing(path, "w") as file:
             writer = BandWriter(vis, file, weighting, pointings, cluster.threads)
             bands, polarised = _write_weights(writer, options.stokes)
-        store = GridStore(
-            path, fingerprint, vis.observation, bands, geometry, options.stokes, options.cube, beam, polarised
-        )
-        _add_images(store, cluster, store.description() | {"options": recorded(options)})
+        products = options.stokes, options.cube, beam, polarised
+        store = GridStore(path, fingerprint, vis.observation, bands, geometry, *products, recorded(options))
+        _add_images(store, cluster, store.description() | {"options": store.options})
         _write_images(stage, options.prefix, store)
     return store.description() | {"seconds": time.perf_counter() - started}

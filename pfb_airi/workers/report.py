@@ -1,7 +1,6 @@
 """`report`: one self-contained HTML page on one run or several."""
 
 import json
-import logging
 import math
 from collections import defaultdict, deque
 from contextlib import suppress
@@ -26,7 +25,6 @@ from pfb_airi.products.saved_model import POINTS_CARD, open_saved
 from pfb_airi.runs.grades import describe
 from pfb_airi.version import VERSION
 
-log = logging.getLogger(__name__)
 MOST_RUNS = 6  # which keeps the page under 10 MB
 LISTED_POINTS = 15
 MOST_GAIN_TABLES = 4  # that are plotted; there is one for each set, and for each band that was imaged alone
@@ -216,17 +214,14 @@ def _sections(runs: list[_Run]) -> dict[str, dict[str, list[str | None]]]:
                 continue
             plane = run.planes.get(kind, run.first)
             title, unit = MAPS.get(kind) or (IMAGES[kind], "Jy/pixel" if kind == "model" else "Jy/beam")
-            wcs, scale = (
-                plane.wcs,
-                scales.get(kind) or scales.setdefault(kind, _colour_scale(kind, image, run)),
-            )
+            scale = scales.get(kind) or scales.setdefault(kind, _colour_scale(kind, image, run))
             sections["Maps" if kind in MAPS else "Images"][title][column] = plots.sky_panel(
-                image, wcs, scale, unit
+                image, plane, scale, unit
             )
             for name, cutout in cutouts.items() if kind in ("image", "model") else ():
                 if place := _same_place(cutout, runs[0].first, plane):
                     sections["Zooms"][f"{name}, {title.lower()}"][column] = plots.sky_panel(
-                        image, wcs, scale, unit, place
+                        image, plane, scale, unit, place
                     )
             if kind == "residual":
                 sections["Diagnostics"]["Residual histogram"][column] = plots.histogram(image, run.rms)
@@ -268,5 +263,4 @@ def run(options: ReportOptions) -> dict[str, Any]:
     )
     with staged() as stage:
         stage(output).write_text(page, encoding="utf-8")
-    log.info("wrote %s", output)
     return {"output": str(output)}

@@ -43,6 +43,12 @@ def _log_beam(name: str, beam: Beam) -> None:
     log.info("%s: beam %.4g x %.4g arcsec at %.1f deg", name, *sizes, math.degrees(beam.angle))
 
 
+def _log_peak(image: Array, rms: float, stokes: str) -> None:
+    peak = float(image.flat[np.abs(image).argmax()])
+    ratio = f", {abs(peak) / rms:,.0f} times the residual's rms of {rms:.3g} Jy/beam" if rms else ""
+    log.info("Stokes %s: peak %.5g Jy/beam%s", stokes, peak, ratio)
+
+
 def _restoring_beams(options: RestoreOptions, store: GridStore, fitted: dict[int, Beam]) -> dict[int, Beam]:
     common, chosen = common_beam(store, fitted) if store.cube else None, {}
     for band in band_numbers(len(store.bands)):
@@ -141,6 +147,8 @@ class _Restorer:
             model = self.solved.open("model", band, stokes)
             image = self._convolved(model, band) + (residual := self._residual(model, band))
             self._write(band, image, stokes, power, **model.notes | cards)
+            if band == band_numbers(len(store.bands))[-1]:
+                _log_peak(image, robust_rms(residual), stokes)
             if power is not None and not store.primary_beam:
                 # Other programs cannot predict from a model with blank pixels, so those are zero.
                 sky, own = np.nan_to_num(model.read() / power), {"BUNIT": MODEL_UNIT, "PBMODEL": self.choice}

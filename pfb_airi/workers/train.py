@@ -100,7 +100,10 @@ def run(options: TrainOptions) -> dict[str, Any]:
     if tensors:
         trainer.restore(tensors)
         log.info("resuming at step %d", trainer.done)
-    with deferred_termination() as stop, progress("train", recipe.steps, "steps") as report:
+    with (
+        deferred_termination() as stop,
+        progress("train", recipe.steps, "steps", start=trainer.done) as report,
+    ):
         while trainer.done < recipe.steps:
             losses.append(trainer.step())
             report(trainer.done, f"loss {np.mean(losses):.3f}")

@@ -1,0 +1,1 @@
+"""`wsclean`: running a command line that was written for WSClean."""
