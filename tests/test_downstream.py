@@ -6,11 +6,16 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from pathlib import Path
 
+import numpy as np
 import pytest
 from astropy.coordinates import SkyCoord
 from astropy.wcs import WCS
-from conftest import ROOT, SOURCES, header, observe, read
+from casacore import tables
+from conftest import ROOT, SOURCES, cosines, direct_sum, header, observe, read
+
+import pfb_airi
 
 
 def run_python(interpreter, script, folder):
@@ -92,3 +97,26 @@ print(json.dumps(sorted(([s.total_flux, *s.posn_sky_centroid] for s in found), r
     ):
         assert flux == pytest.approx(true, rel=0.05)
         assert SkyCoord(ra, dec, unit="deg").separation(wcs.pixel_to_world(x + 96, y + 96)).arcsec < 1
+
+
+@pytest.mark.slow
+@pytest.mark.skipif("CRYSTALBALL" not in os.environ, reason="set CRYSTALBALL: see docs/stimela.md")
+def test_crystalball_predicts_the_sky_from_the_source_list(imager):
+    """A point with a steep spectrum, a slanting Gaussian, faint emission and a source outside the image."""
+    y, x = np.mgrid[-9:10, -9:10].reshape(2, -1) / 3
+    gaussian = np.exp(-(((x + y) / 1.1) ** 2) - ((x - y) / 0.5) ** 2)
+    extended = [*zip(20.3 + x, 44.6 + y, gaussian / gaussian.sum(), strict=True)]
+    extended += [(45 + 2 * dx, 48 + 2 * dy, 2e-4) for dx, dy in zip(x, y, strict=True)]
+    window = observe(cosines([*extended, (85.3, 20.6, 0.7)]), noise=0, channels=8, step=4e7, antennas=16)
+    point = direct_sum(window["UVW"], window.frequency, cosines([(40.4, 22.7, 1)]))
+    window["DATA"] += (point * (window.frequency / 1e9) ** -1.5)[..., None]
+    sky = window["DATA"].copy()
+    window["DATA"] += 0.01 * np.random.default_rng(0).standard_normal((*sky.shape, 2)) @ [1, 1j]
+    prefix = imager.image(ms := imager.ms(window), bands=4)
+    pfb_airi.degrid(ms=ms, prefix=prefix)
+    listed = f"{prefix}-sources.txt"
+    assert "GAUSSIAN" in Path(listed).read_text()
+    subprocess.run([os.environ["CRYSTALBALL"], ms, "-sm", listed, "-o", "LISTED", "-j", "1"], check=True)
+    with tables.table(str(ms), ack=False) as table:
+        theirs, ours = table.getcol("LISTED"), table.getcol("MODEL_DATA")
+    assert np.std(theirs - ours) < 5e-4 and np.std(theirs - sky) < 3e-3

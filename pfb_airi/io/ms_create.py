@@ -1,4 +1,4 @@
-"""Making a new Measurement Set: one field, one window, and the correlations XX and YY."""
+"""Making a new Measurement Set: one field, one window, and linear feeds."""
 
 import shutil
 import tempfile
@@ -19,6 +19,7 @@ from pfb_airi.io.ms_tables import open_table
 from pfb_airi.io.stores import Observation
 
 MARK = "PFB_AIRI_SIMULATION"  # this keyword marks our simulations, which a new one may replace
+_XX = 9  # casacore's code for it, which those of XY, YX and YY follow
 _EMPTY_BYTES, _EMPTY_FILE_BYTES = 2**20, 2**16  # more than a set with no rows takes, and its largest file
 
 
@@ -39,7 +40,12 @@ def check_replaceable(path: Path) -> None:
 
 
 def _subtables(
-    antennas: Antennas, observation: Observation, frequency: Array, width: float, duration: float
+    antennas: Antennas,
+    observation: Observation,
+    frequency: Array,
+    width: float,
+    duration: float,
+    hands: list[int],
 ) -> dict[str, dict[str, Any]]:
     count, widths = len(antennas.names), np.full((1, len(frequency)), width)
     centre = np.array([[[observation.centre.ra, observation.centre.dec]]])
@@ -76,9 +82,9 @@ def _subtables(
             "MEAS_FREQ_REF": [5],
         },
         "POLARIZATION": {
-            "NUM_CORR": [2],
-            "CORR_TYPE": np.array([[9, 12]]),
-            "CORR_PRODUCT": np.array([[[0, 0], [1, 1]]]),
+            "NUM_CORR": [len(hands)],
+            "CORR_TYPE": np.array([hands]) + _XX,
+            "CORR_PRODUCT": np.array([[divmod(index, 2) for index in hands]]),
         },
         "DATA_DESCRIPTION": {"SPECTRAL_WINDOW_ID": [0], "POLARIZATION_ID": [0]},
         "OBSERVATION": {
@@ -90,10 +96,17 @@ def _subtables(
 
 @contextmanager
 def creating(
-    path: Path, antennas: Antennas, observation: Observation, frequency: Array, width: float, duration: float
+    path: Path,
+    antennas: Antennas,
+    observation: Observation,
+    frequency: Array,
+    width: float,
+    duration: float,
+    cross_hands: bool = False,
 ) -> Iterator[Any]:
     """Yields the empty main table. The set appears at `path` when it is complete."""
-    partial, shape = partial_name(path), [len(frequency), 2]
+    hands = [0, 1, 2, 3] if cross_hands else [0, 3]  # of XX, XY, YX and YY
+    partial, shape = partial_name(path), [len(frequency), len(hands)]
     path.parent.mkdir(parents=True, exist_ok=True)
     shutil.rmtree(partial, ignore_errors=True)
     # casacore aborts if it cannot make the empty tables, so the room for those is checked first.
@@ -104,7 +117,8 @@ def creating(
         for name, value, kind in (("DATA", 0j, "complex"), ("FLAG", False, "boolean"))
     ]
     columns += [
-        tables.makearrcoldesc(name, 0.0, 1, [2], options=5, valuetype="float") for name in ("WEIGHT", "SIGMA")
+        tables.makearrcoldesc(name, 0.0, 1, [len(hands)], options=5, valuetype="float")
+        for name in ("WEIGHT", "SIGMA")
     ]
     with ms_disk.discarding(partial):
         # casacore remembers a table that it could not save by its path, so each attempt has its own.
@@ -116,7 +130,7 @@ def creating(
         ):
             main.putkeyword(MARK, path.name)
             main.putcolkeyword("UVW", "MEASINFO", {"type": "uvw", "Ref": "J2000"})
-            for name, content in _subtables(antennas, observation, frequency, width, duration).items():
+            for name, content in _subtables(antennas, observation, frequency, width, duration, hands).items():
                 with ms_disk.closing(tables.table(str(made / name), readonly=False, ack=False)) as table:
                     table.addrows(len(next(iter(content.values()))))
                     for column, values in content.items():

@@ -51,7 +51,7 @@ def _check(options: SimulateOptions) -> None:
             raise InputError(f"{flag(name)} needs a lifelike sky: leave out --sky and --lifelike false")
 
 
-def _track(options: SimulateOptions) -> Track:
+def planned_track(options: SimulateOptions) -> Track:
     if options.antennas:
         antennas = read_antennas(options.antennas)
     else:
@@ -89,7 +89,7 @@ def _population(options: SimulateOptions) -> Population:
 
 def true_sky(options: SimulateOptions) -> Sky:
     """The sky that `simulate` observes with these options."""
-    track, rng, size = _track(options), _rng(options, "sky"), options.size
+    track, rng, size = planned_track(options), _rng(options, "sky"), options.size
     fringe = LIGHT_SPEED / track.frequency[-1] / track.longest_baseline
     floor = max(options.noise / 6, options.peak * 1e-6, 1e-30)
 
@@ -137,7 +137,7 @@ def run(options: SimulateOptions) -> dict[str, Any]:
     claim.prefix = prefix
     images.check_writable(prefix, ["truth"], options.bands, *[truth.SOURCE_LIST] * _is_lifelike(options))
     _check(options)
-    track = _track(options)
+    track = planned_track(options)
     bands, sky = _bands(options, track), true_sky(options)
     needed = 2 * gridding_bytes(sky.gridded_geometry, track.samples)
     require_memory(needed, "simulating this sky", "use a smaller one")
