@@ -38,8 +38,8 @@ def run_ours(observed: Observed, prefix: Path, threads: int) -> Cost:
 
 def run_wsclean(observed: Observed, prefix: Path, threads: int) -> Cost:
     size = observed.size if len(observed.sets) == 1 else observed.size * 3 // 4  # holds one pointing's beam
-    words = f"-quiet -use-wgridder -j {threads} -size {size} {size} -weight briggs 0 {CLEAN} {observed.mode.theirs}"
-    words += f" -scale {observed.scale.replace('arcsec', 'asec')}"
+    words = f"-quiet -use-wgridder -j {threads} -size {size} {size} -weight briggs 0 {CLEAN}"
+    words += f" {observed.mode.theirs} -scale {observed.scale.replace('arcsec', 'asec')}"
     costs = [
         measure("wsclean", *words.split(), "-name", prefix, ms, OPENBLAS_NUM_THREADS="1")
         for ms in observed.sets
