@@ -1,6 +1,6 @@
 """How often the truth lies within the errors that `uncertainty` and `flux` state, on the lifelike suite.
 
-    python benchmarks/error_bars.py FOLDER [--seed 2] [--only plain faint]
+    python benchmarks/error_bars.py FOLDER [--seed 3] [--only plain faint]
 
 Pixels   the model less the true sky, both at the beam, where either is over `EMISSION` times the noise
 Regions  the flux in circles of 1.5 to 8 beams' radius, centred on such pixels at random
@@ -76,7 +76,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--only", nargs="+", choices=PROBLEMS, default=DEFAULT, metavar="NAME")
-    parser.add_argument("--seed", type=int, default=2, help="0 is the set that the errors were calibrated on")
+    parser.add_argument("--seed", type=int, default=3, help="the errors were calibrated on 0 and 2")
     parser.add_argument("--threads", type=int)
     arguments = parser.parse_args()
     logging.getLogger("pfb_airi").setLevel(logging.ERROR)

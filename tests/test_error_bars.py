@@ -11,10 +11,11 @@ from test_mosaics import GRID as MOSAIC
 from test_mosaics import POINTS, mosaic
 
 import pfb_airi
+from pfb_airi.core import Beam
 from pfb_airi.errors import InputError
 from pfb_airi.io.fits import Plane
-from pfb_airi.products.beams import restore
-from pfb_airi.products.errors import standard_error
+from pfb_airi.products.beams import convolve_with_psf, restore
+from pfb_airi.products.errors import hidden_emission, standard_error
 
 CLOUDS = [Source(x, y, 0.15, width=2.0) for x in (12, 32, 52) for y in (12, 32, 52)]
 
@@ -110,3 +111,17 @@ def test_too_few_samples_are_refused(imager):
 def test_two_standard_errors_hold_as_often_as_for_a_gaussian(count):
     error, *samples = np.random.default_rng(count).standard_normal((count + 1, 40000))
     assert np.mean(np.abs(error) < 2 * standard_error(samples)) == pytest.approx(0.9545, abs=0.004)
+
+
+def test_hidden_emission_counts_only_on_scales_that_are_not_measured():
+    beam, rng, (y, x) = Beam(4, 4), np.random.default_rng(0), np.ogrid[-64:64, -64:64]
+    skies = [hidden_emission(rng, (128, 128), 1.0, beam, 1.0) for _ in range(20)]
+    assert np.sqrt(np.mean(restore(skies[0], beam, 1.0) ** 2)) == pytest.approx(0.15, rel=1e-3)
+    whole, shortest = np.exp(-4 * np.log(2) * (x**2 + y**2) / 16), np.exp(-(x**2 + y**2) / 800)
+    holed = whole - shortest * whole.sum() / shortest.sum()  # a PSF without its shortest baselines
+
+    def lost(psf, radius):
+        errors = [convolve_with_psf(sky, psf) / beam.area(1.0) - sky for sky in skies]
+        return standard_error([error[np.hypot(x, y) < radius].sum() for error in errors])
+
+    assert lost(holed, 25) > 10 * lost(whole, 25) and lost(holed, 25) > 10 * lost(holed, 5)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from astropy.io.fits import Header
-from scipy import special
+from scipy import fft, special
 
 from pfb_airi.core import Array, Beam
 from pfb_airi.errors import InputError
@@ -17,9 +17,22 @@ from pfb_airi.products import beams
 
 log = logging.getLogger(__name__)
 SAMPLES_VERSION, VERSION_CARD = 1, "SAMPLEV"
-# The samples start from the model, so they cannot show what it lacks altogether. This much is added for
-# that, in units of the image's noise.
-HIDDEN = 0.4
+# The samples start from the model, so they cannot show what it lacks altogether. Two amounts stand for that,
+# in units of the image's noise: faint sources, and emission on every scale up to the image's.
+HIDDEN, HIDDEN_DIFFUSE = 0.4, 0.15
+
+
+def hidden_emission(
+    rng: np.random.Generator, shape: tuple[int, int], noise: float, beam: Beam, cell: float
+) -> Array:
+    """A random sky in Jy/pixel that is too faint for any model, with equal power in each octave of scale.
+
+    A residual shows the scales of it that the array measures, so only the others add to a flux's error.
+    """
+    frequency = np.hypot(fft.fftfreq(shape[0])[:, None], fft.rfftfreq(shape[1])).clip(0.5 / max(shape))
+    white = fft.rfft2(rng.standard_normal(shape, np.float32))
+    sky = fft.irfft2(white / frequency.astype(np.float32), shape)
+    return sky * np.float32(HIDDEN_DIFFUSE * noise / np.sqrt(np.mean(beams.restore(sky, beam, cell) ** 2)))
 
 
 def standard_error(samples: Sequence[Array] | Array) -> Array:

@@ -20,7 +20,8 @@ from pfb_airi.options.declare import narrow, recorded
 from pfb_airi.options.imaging import AiriOptions
 from pfb_airi.options.science import UncertaintyOptions
 from pfb_airi.priors.shelf import Member, open_shelf, shipped
-from pfb_airi.products.errors import error_map, write_samples
+from pfb_airi.products.beams import convolve_with_psf
+from pfb_airi.products.errors import error_map, hidden_emission, write_samples
 from pfb_airi.products.model_image import whole_image
 from pfb_airi.products.psf_beams import psf_beams
 from pfb_airi.runs.bootstrap import ErrorSamples, error_samples
@@ -110,8 +111,14 @@ def _write_errors(stage: Stage, job: Job, samples: ErrorSamples) -> None:
     store, prefix, beams = job.store, job.options.prefix, psf_beams(job.store)
 
     def of_band(band: int) -> Array:
-        shape = 2, samples.count, *store.geometry.shape
-        return samples.of(band) if store.bands[band].samples else np.zeros(shape, np.float32)
+        if not store.bands[band].samples:
+            return np.zeros((2, samples.count, *store.geometry.shape), np.float32)
+        found, psf, rng = samples.of(band), store.image(band, "psf"), np.random.default_rng(band)
+        for error, residual in zip(*found, strict=True):
+            hidden = hidden_emission(rng, error.shape, robust_rms(residual), beams[band], store.geometry.cell)
+            error -= hidden
+            residual += convolve_with_psf(hidden, psf)
+        return found
 
     for band, (errors, residuals) in images.with_mfs(store, of_band):
         beam, cell, header = beams[band], store.geometry.cell, images.band_header(store, band)
