@@ -6,17 +6,23 @@ OLDEST ?= build/oldest
 STIMELA_PYTHON ?= PYENV_VERSION=3.13 python3.13
 STIMELA_VENV ?= build/stimela
 
-.PHONY: demo test test-oldest install stimela generate shelf
+.PHONY: demo test lint pytest test-oldest install stimela generate shelf
 
 demo: install
 	$(BIN)/python examples/demo.py demo
 
-# The tests start many processes, which would each compile the package if bytecode could not be kept.
-test: stimela
+# The checks run side by side, and so do the two installations.
+test:
+	$(MAKE) --no-print-directory --jobs 2 lint pytest
+
+lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The tests start many processes, which would each compile the package if bytecode could not be kept.
+pytest: stimela
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 install: $(VENV)/installed
@@ -29,10 +35,14 @@ $(VENV)/installed: pyproject.toml constraints.txt
 stimela: install $(STIMELA_VENV)/installed
 	ln -sf $(abspath $(STIMELA_VENV))/bin/stimela $(BIN)/
 
-# It imports pfb_airi only to find the cabs and the recipes, which needs none of our dependencies.
-$(STIMELA_VENV)/installed:
+$(STIMELA_VENV)/libraries:
 	$(STIMELA_PYTHON) -m venv $(STIMELA_VENV)
 	$(STIMELA_VENV)/bin/pip install --quiet "stimela>=2.1.4" "cult-cargo>=0.2.1"
+	touch $@
+
+# It imports pfb_airi only to find the cabs and the recipes, which needs none of our dependencies.
+# This waits for `install`, since both write the checkout's metadata.
+$(STIMELA_VENV)/installed: $(STIMELA_VENV)/libraries | install
 	$(STIMELA_VENV)/bin/pip install --quiet --no-deps --ignore-requires-python -e .
 	touch $@
 
@@ -52,13 +62,13 @@ generate: install
 	$(BIN)/python -m pfb_airi.generate .
 
 # Train the shipped denoisers from nothing, each from its own seed. An interrupted run resumes.
-# `airi` makes the images. `independent` is only compared with it, and is trained for half as long.
+# `airi` makes the images. `independent` is only compared with it, and is trained for a third as long.
 SHELF ?= build/shelf
 NETWORKS := airi independent
 BASE_airi := --steps 9000 --seed 1
 TUNED_airi := --steps 3000 --seed 11
-BASE_independent := --steps 4500 --seed 2
-TUNED_independent := --steps 1500 --seed 12
+BASE_independent := --steps 3000 --seed 2
+TUNED_independent := --steps 1000 --seed 12
 TRAIN := OPENBLAS_NUM_THREADS=1 $(BIN)/pfb-airi train --threads 1 --noise-level 1e-6 --batch-pixels 65536
 
 shelf: $(NETWORKS:%=$(SHELF)/%.safetensors)
