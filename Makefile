@@ -66,9 +66,9 @@ generate: install
 SHELF ?= build/shelf
 NETWORKS := airi independent
 BASE_airi := --steps 9000 --seed 1
-TUNED_airi := --steps 3000 --seed 11
+TUNED_airi := --steps 2000 --seed 11
 BASE_independent := --steps 3000 --seed 2
-TUNED_independent := --steps 1000 --seed 12
+TUNED_independent := --steps 700 --seed 12
 TRAIN := OPENBLAS_NUM_THREADS=1 $(BIN)/pfb-airi train --threads 1 --noise-level 1e-6 --batch-pixels 65536
 
 shelf: $(NETWORKS:%=$(SHELF)/%.safetensors)

@@ -330,7 +330,8 @@ def test_restore_reads_a_model_that_was_saved_in_another_way(imager):
         model.header.update(BUNIT="mJy/pixel", CRPIX1=32, PC1_1=-1.0)
     pfb_airi.restore(grid=f"{prefix}.grid", prefix=prefix, threads=1)
     np.testing.assert_allclose(read(prefix, "image"), image, atol=1e-5)
-    assert header(prefix, "image") == cards
+    del cards["HISTORY"], (again := header(prefix, "image"))["HISTORY"]  # the commands differ
+    assert again == cards
 
 
 def test_imaging_does_not_import_the_readers_of_foreign_images(clean_ms, tmp_path):

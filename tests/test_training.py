@@ -125,8 +125,8 @@ def test_muon_evens_out_singular_values():
 
 def deliveries(steps, processes=0):
     rng = np.random.default_rng(0)
-    supply = Supply([Group(64, 2, [problems.random_sampling(rng)])] * 9, procedural, 1e3)
-    return supply.groups[0], in_processes(supply.fill, supply.orders(rng, steps, False), processes)
+    supply = Supply([Group(64, 2, [problems.random_sampling(rng)])] * 9, procedural, 1e3, False)
+    return supply.groups[0], in_processes(supply.fill, supply.orders(rng, steps), processes)
 
 
 @pytest.mark.filterwarnings("ignore:.*(fork|worker processes)")

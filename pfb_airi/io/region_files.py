@@ -12,7 +12,6 @@ from pfb_airi.io import crtf, ds9
 from pfb_airi.io.fits import Plane
 from pfb_airi.io.region_shapes import ON_EDGE, Canvas, Shape
 
-REGION_SUFFIXES = (".reg", ".ds9", ".crtf", ".crt", ".rgn", ".txt")  # where an image could be meant too
 LARGEST = 25  # times the image's area; a larger region is taken for a mistake in its units
 
 

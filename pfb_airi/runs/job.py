@@ -13,7 +13,6 @@ from pfb_airi.core import Array, Geometry
 from pfb_airi.errors import InputError
 from pfb_airi.io.fits import Plane, sky_header
 from pfb_airi.io.names import MFS, after
-from pfb_airi.io.region_files import REGION_SUFFIXES, RegionSelection
 from pfb_airi.io.stores import GridStore
 from pfb_airi.operators.devices import choose_devices
 from pfb_airi.options.imaging import AiriOptions, Solving, UsaraOptions
@@ -25,6 +24,7 @@ from pfb_airi.version import VERSION
 # The options whose values cannot change the result. Those that name files count by the files' contents.
 _INERT = {"prefix", "overwrite", "grid", "threads", "workers", "scheduler", "device", "facet_size", "memory"}
 _FILES = {"mask", "initial_model", "denoiser"}
+REGION_SUFFIXES = (".reg", ".ds9", ".crtf", ".crt", ".rgn", ".txt")  # of a mask that is not an image
 STAGES = ("", "continuum", "smooth", "line", "Q", "U", "V")  # of a band's solution, each with a checkpoint
 
 
@@ -32,6 +32,8 @@ def read_mask(path: Path | None, geometry: Geometry) -> Array | None:
     if path is None:
         return None
     if path.suffix.lower() in REGION_SUFFIXES:
+        from pfb_airi.io.region_files import RegionSelection  # it loads astropy.wcs, which is slow
+
         header = sky_header(geometry)
         header.update(NAXIS=2, NAXIS1=geometry.width, NAXIS2=geometry.height)
         if not (mask := RegionSelection(path, Plane(Path("the image"), header)).pixels()).any():
