@@ -1,4 +1,4 @@
-"""A penalty on flux that no baseline measures, as an extra threshold on the model's pixels.
+"""Extra thresholds on the model's pixels, against flux that no baseline measures and against a haze.
 
 A positive model can fit negative errors by standing on a flat pedestal that no baseline measures, and
 a network that looks at one place at a time cannot tell that from faint emission.
@@ -10,6 +10,12 @@ from torch import Tensor
 FAINT = 0.25  # brighter pixels are spared the threshold, or true sources would sink into a bowl
 SLOPE = 3.0  # the threshold is this times the shortest baseline in cycles per pixel,
 LARGEST = 0.04  # but no more than this
+HAZE, HAZE_OF_ERRORS = 0.5, 0.1  # where the network drops pixels; and on faint ones, if the data have errors
+
+
+def _error_share(excess: float) -> float:
+    """The share of the noise's variance that is not thermal."""
+    return max(0, 1 - excess**-2.0)
 
 
 def pedestal_heights(shortest_baseline: float, excess: float) -> tuple[float, float]:
@@ -19,9 +25,18 @@ def pedestal_heights(shortest_baseline: float, excess: float) -> tuple[float, fl
     pedestal, so as they grow, bright pixels are no longer spared.
     """
     height = min(SLOPE * shortest_baseline, LARGEST)
-    return height, height * max(0, 1 - excess**-2.0)
+    return height, height * _error_share(excess)
 
 
 def pedestal_threshold(model: Tensor, faint: float | Tensor, everywhere: float | Tensor) -> Tensor:
     """A threshold for each pixel of a model, given the `pedestal_heights`. All are in noise levels."""
     return model.abs().add_(FAINT).reciprocal_().mul_(faint * FAINT).add_(everywhere)
+
+
+def haze_threshold(model: Tensor, keep: Tensor, excess: float) -> Tensor:
+    """Keeps empty sky at zero. `keep` is the `Shrinkage`'s.
+
+    A network's best guess at empty sky is a thin haze, for the sources that it cannot detect. Training
+    leaves this threshold out, or the network would learn to undo it.
+    """
+    return pedestal_threshold(model, HAZE_OF_ERRORS * _error_share(excess), HAZE).sub_(keep, alpha=HAZE)
