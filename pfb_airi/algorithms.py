@@ -42,6 +42,7 @@ AIRI = Algorithm(
         round=8,
         tolerance=3e-4,
         momentum=0.9,
+        damp_small_scales=True,
         peak_share=0.1,
         sidelobe_share=0.5,
         continuation_decay=0.55,

@@ -26,7 +26,6 @@ Images = tuple[Cutout | None, Array]  # a stack of them, and the part of the gri
 FLAT = SpectralBasis(1.0, 1.0, np.ones((1, 1)), np.ones(1))
 MOST_KEPT_SAMPLES = 2**27  # of residuals that a thread keeps, so that it need not predict one sky twice
 BAND_PIXELS = 2**26  # of the bands' residual images that are made in one pass over the data
-LOOSEST_RESIDUAL = 3e-3  # an accuracy at which the gridder errs by a thousandth of a residual image's rms
 _kept = threading.local()
 
 
@@ -144,7 +143,7 @@ def _residual_images(sky: Prediction, imager: _Imager, samples: Samples, threads
         np.vdot(values[probe], values[probe] * samples.weighted.weight[probe]).real
         for values in (residual, samples.data)
     )
-    relaxed = min(gridder.accuracy * math.sqrt(whole / max(left, 1e-30)) * 3, LOOSEST_RESIDUAL)
+    relaxed = min(gridder.accuracy * math.sqrt(whole / max(left, 1e-30)) / 3, 1e-4)
     imager = replace(imager, gridder=replace(gridder, accuracy=max(gridder.accuracy, relaxed)))
     return imager(residual, samples, threads, long_sums=not sky.planes.any())
 

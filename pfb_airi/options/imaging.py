@@ -184,8 +184,7 @@ class Solving(Budgeted):
 class Denoising:
     denoiser: str = option(
         "str",
-        "shelf or universal, which both name the shipped network; a .safetensors file from `train`; or a "
-        "CSV shelf of `noise level,path` rows.",
+        "shelf, universal, a .safetensors file from `train`, or a CSV shelf of `noise level,path` rows.",
         "shelf",
         may_be_file=True,
     )

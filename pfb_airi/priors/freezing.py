@@ -2,8 +2,8 @@
 
 The network chooses from an image that is a round old, and left alone the two can chase each other
 round a bright source. So the solver uses a running mean of the network's logits. Once the fit has
-stopped improving, it takes their plain mean over a few rounds, and then the denoiser is frozen: the network
-is no longer run, and the solver goes on with one fixed, non-expansive map.
+stopped improving, new logits get less and less weight, and then the denoiser is frozen: the network is
+no longer run, and the solver goes on with one fixed, non-expansive map.
 """
 
 import math
@@ -14,13 +14,10 @@ from torch import Tensor
 
 from pfb_airi.interfaces import Saved
 
-FREEZING_ROUNDS = 6  # rounds that do not improve the fit, after which the denoiser is frozen
+DAMPING = 0.5  # the weight of new logits in the running mean while the fit still improves
+# Their weights in the rounds that do not improve the fit. After the last, the denoiser is frozen.
+FINAL_WEIGHTS = (DAMPING, DAMPING, DAMPING, DAMPING, 0.256, 4 / 27)
 IMPROVEMENT = 0.95  # a round improves the fit if it cuts the residual's norm to less than this share
-
-
-def weight_of_new_logits[Count: (int, Tensor)](stalled_rounds: Count) -> float | Tensor:
-    """A half while the fit improves, and then 1/3, 1/4 and so on, which gives a plain mean."""
-    return 1 / (1 + stalled_rounds + (stalled_rounds == 0))
 
 
 @dataclass
@@ -40,9 +37,9 @@ class Freezing:
             self.best_misfit = min(misfit, self.best_misfit)
         else:
             self.stalled_rounds, self.best_misfit = 0, math.inf
-        if self.stalled_rounds <= FREEZING_ROUNDS:
+        if self.stalled_rounds <= len(FINAL_WEIGHTS):
             self.frozen_model = None
-            return float(weight_of_new_logits(self.stalled_rounds))
+            return FINAL_WEIGHTS[max(self.stalled_rounds - 1, 0)]
         if self.frozen_model is None:
             self.frozen_model = model
         return 0.0

@@ -1,42 +1,27 @@
-"""Extra thresholds on the model's pixels, against flux that no baseline measures and against a haze.
+"""Extra thresholds that keep a pedestal and a haze out of the model.
 
 A positive model can fit negative errors by standing on a flat pedestal that no baseline measures, and
-a network that looks at one place at a time cannot tell that from faint emission.
+a network that looks at one place at a time cannot tell that from faint emission. The network's best
+guess at empty sky is also a thin haze, for the sources that it cannot detect. Training does not see
+these thresholds, or the network would learn to undo them.
 """
 
 from torch import Tensor
 
 # All are in units of the noise level.
-FAINT = 0.25  # brighter pixels are spared the threshold, or true sources would sink into a bowl
-SLOPE = 3.0  # the threshold is this times the shortest baseline in cycles per pixel,
-LARGEST = 0.04  # but no more than this
-HAZE, HAZE_OF_ERRORS = 0.5, 0.1  # where the network drops pixels; and on faint ones, if the data have errors
+FAINT = 0.25  # brighter pixels are spared the pedestal's threshold, or true sources would sink into a bowl
+PEDESTAL_SLOPE = 3.0  # the pedestal's threshold is this times the shortest baseline in cycles per pixel,
+LARGEST_PEDESTAL_THRESHOLD = 0.04  # but no more than this
+HAZE_THRESHOLD = 0.25  # where the network drops pixels
 
 
-def _error_share(excess: float) -> float:
-    """The share of the noise's variance that is not thermal."""
-    return max(0, 1 - excess**-2.0)
-
-
-def pedestal_heights(shortest_baseline: float, excess: float) -> tuple[float, float]:
-    """The threshold for faint pixels, and a further one for all pixels.
+def pedestal_threshold(model: Tensor, keep: Tensor, shortest_baseline: float, excess: float) -> Tensor:
+    """A threshold for each pixel of a model; both are in noise levels. `keep` is the `Shrinkage`'s.
 
     `excess` is the data's noise over the thermal noise. Errors in the data can hold up a bright
     pedestal, so as they grow, bright pixels are no longer spared.
     """
-    height = min(SLOPE * shortest_baseline, LARGEST)
-    return height, height * _error_share(excess)
-
-
-def pedestal_threshold(model: Tensor, faint: float | Tensor, everywhere: float | Tensor) -> Tensor:
-    """A threshold for each pixel of a model, given the `pedestal_heights`. All are in noise levels."""
-    return model.abs().add_(FAINT).reciprocal_().mul_(faint * FAINT).add_(everywhere)
-
-
-def haze_threshold(model: Tensor, keep: Tensor, excess: float) -> Tensor:
-    """Keeps empty sky at zero. `keep` is the `Shrinkage`'s.
-
-    A network's best guess at empty sky is a thin haze, for the sources that it cannot detect. Training
-    leaves this threshold out, or the network would learn to undo it.
-    """
-    return pedestal_threshold(model, HAZE_OF_ERRORS * _error_share(excess), HAZE).sub_(keep, alpha=HAZE)
+    threshold = min(PEDESTAL_SLOPE * shortest_baseline, LARGEST_PEDESTAL_THRESHOLD)
+    everywhere = threshold * max(0, 1 - excess**-2.0)
+    faint = model.abs().add_(FAINT).reciprocal_().mul_(threshold * FAINT)
+    return faint.add_(everywhere + HAZE_THRESHOLD).sub_(keep, alpha=HAZE_THRESHOLD)

@@ -7,9 +7,10 @@ from torch import Tensor
 
 from pfb_airi.priors import frame
 
-# Both are in noise levels, and are part of what the weights in a denoiser file mean.
+# All are in units of the noise level.
 MAX_THRESHOLD = 4.0  # that the network can choose
 DROPPED_THRESHOLD = 0.1  # added where pixels are dropped, so that empty sky is exactly zero
+CONTINUATION_THRESHOLD = 0.1  # added while the noise level falls, or sidelobes would grow into a pedestal
 
 
 @dataclass(frozen=True)
@@ -25,11 +26,14 @@ class Shrinkage:
     threshold: Tensor
 
     @staticmethod
-    def from_logits(logits: list[Tensor], noise_level: float | Tensor) -> Shrinkage:
+    def from_logits(
+        logits: list[Tensor], noise_level: float | Tensor, continuation: float | Tensor = 1.0
+    ) -> Shrinkage:
         """The shrinkage that a `CompactNetwork` asks for, in the units of `noise_level`."""
         *gains, pixels = (part.sigmoid() for part in logits)
         drop, threshold = F.pixel_shuffle(pixels.contiguous(), 2).split(1, dim=1)
         threshold = (threshold * MAX_THRESHOLD).add_(drop, alpha=DROPPED_THRESHOLD)
+        threshold.add_(CONTINUATION_THRESHOLD * (1 - 1 / continuation))
         return Shrinkage(gains, 1 - drop, threshold.mul_(noise_level))
 
     def smooth(self, image: Tensor) -> Tensor:

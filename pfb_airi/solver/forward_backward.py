@@ -26,7 +26,7 @@ from pfb_airi.interfaces import (
     Refiner,
 )
 from pfb_airi.sky import Sky
-from pfb_airi.solver.minor_cycle import Map, run_round
+from pfb_airi.solver.minor_cycle import Map, damp_small_scale_momentum, run_round
 from pfb_airi.solver.noise_model import NoiseModel
 from pfb_airi.solver.norms import rms
 from pfb_airi.solver.schedule import Schedule
@@ -119,6 +119,8 @@ class Solver:
         if steps:
             residual_of = partial(_stepping_components, steps, residual_of)
         lagging = bool(steps) and float(residual[0].abs().max()) > LAGGING * self._current_noise
+        if schedule.damp_small_scales and prior.adapting:
+            state.previous = damp_small_scale_momentum(before, state.previous)
         # Without momentum, the first iteration starts from the sky whose residual is at hand.
         known = None if schedule.momentum or steps else residual.clone()
         stepped = residual.mul_(schedule.step_size).add_(before)
@@ -133,14 +135,16 @@ class Solver:
             planes = self.method.constrained(planes)
         state.sky = Sky(planes, steps.result() if steps else state.sky.components)
         tracked = len(self.method.constraints)  # the further planes follow these
+        just_corrected = state.iteration == state.checked_at
         state.iteration += count
         state.stopping.record(
             planes[:tracked] / noise.final, before[:tracked] / noise.final, count, len(state.sky.components)
         )
         self._note_round(misfit, noise.current)
-        # The noise level waits every other round while a source is so badly fitted that its sidelobes would
-        # pass for emission at a lower level.
-        state.waited = lagging and not state.waited
+        # After a large correction the noise level waits a round, or the sky would take the errors in.
+        # It also waits every other round while a source is so badly fitted that its sidelobes would pass
+        # for emission at a lower level.
+        state.waited = (just_corrected and state.trust.was_far_off) or (lagging and not state.waited)
         state.noise.descend(1 if state.waited else schedule.continuation_decay, state.iteration)
 
     def _major_cycle(self) -> None:
@@ -202,6 +206,11 @@ class Solver:
             return True
         if not noise.is_final:
             return False
+        # After a large correction another must come before the denoiser is frozen, or it would be
+        # frozen on the approximation's errors.
+        unchecked = state.checked_at <= noise.changed_at + length and self.method.prior.adapting
+        if unchecked and not state.trust.was_accurate and age >= 3 * length:
+            return state.iteration - noise.changed_at >= 2 * length
         if noise.is_confirmed:
             return age >= SHORTEST_REVIEW and self._is_still
         return age >= 3 * length and state.stopping.is_nearly_still

@@ -7,11 +7,26 @@ x <- D(y + step * residual(y))
 from collections.abc import Callable, Iterable
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from pfb_airi.solver.schedule import Schedule
 
 Map = Callable[[Tensor], Tensor]
+
+
+def damp_small_scale_momentum(model: Tensor, previous: Tensor) -> Tensor:
+    """A `previous` model that leaves no momentum on scales of a few pixels.
+
+    No baseline measures those scales, and the network chooses its denoiser from an image that is a
+    round old. With momentum, a bright compact source would swing between too sharp and too broad.
+    """
+    velocity = F.pad(model - previous, (2, 2, 2, 2))
+    first, second = model.ndim - 2, model.ndim - 1
+    for axis in (first, first, second, second):  # two passes of a 3 x 3 box
+        parts = velocity.unfold(axis, 3, 1).unbind(-1)
+        velocity = (parts[0] + parts[1]).add_(parts[2])
+    return model.sub(velocity, alpha=1 / 81)
 
 
 def run_round(
