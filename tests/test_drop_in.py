@@ -56,6 +56,8 @@ def test_a_deconvolution_leaves_its_model_in_the_set_unless_told_not_to(tmp_path
     assert flux_near(read(prefix, "model"), 40, 22) == pytest.approx(1, abs=0.01)
     assert header(prefix, "image")["BMIN"] == pytest.approx(30 / 3600)
     assert all(path.suffix in (".fits", ".json", ".ecsv", ".txt") for path in prefix.parent.iterdir())
+    pfb_airi.wsclean(*words, "-niter", 0, ms)  # which must leave the model for the steps below
+    assert np.array_equal(read(prefix, "image"), read(prefix, "dirty"))
     for more in (["-continue"], ["-predict", "-model-column", "OTHER"]):
         column = more[-1] if more[1:] else "MODEL_DATA"
         with tables.table(str(ms), ack=False) as table:

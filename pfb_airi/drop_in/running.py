@@ -39,20 +39,16 @@ def _time_slices(arguments: Arguments, options: dict[str, Any]) -> list[dict[str
     ]
 
 
-def _dirty_only(options: dict[str, Any]) -> dict[str, Any]:
-    """Without deconvolution, WSClean's restored image is its dirty image."""
-    from pfb_airi.io.images import restore_as_dirty
-
-    _run("init", options)
-    result = _run("grid", options)
-    restore_as_dirty(Path(options["prefix"]))
-    return result
-
-
 def _image(arguments: Arguments, options: dict[str, Any]) -> dict[str, Any]:
+    from pfb_airi.io.images import restore_as_dirty  # it loads astropy, which --help does without
+
     if "make-psf-only" in arguments or arguments.numbers("niter", int, 0)[0] <= 0:
-        log.info("there is no -niter, so nothing is deconvolved")
-        return _dirty_only(options)
+        _run("init", options)
+        result = _run("grid", options)
+        if "make-psf-only" not in arguments:
+            log.info("there is no -niter, so the restored image is the dirty image, as in WSClean")
+            restore_as_dirty(Path(options["prefix"]))
+        return result
     start = {"initial_model": options["prefix"]} if "continue" in arguments else {}
     summary = _run("image", options | start)
     # WSClean leaves its model in the set whenever it makes major cycles, and the next step may count on that.

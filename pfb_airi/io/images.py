@@ -60,9 +60,9 @@ def replacing(prefix: Path, kinds: Iterable[str]) -> Iterator[Stage]:
 
 
 def restore_as_dirty(prefix: Path) -> None:
-    """Write a prefix's dirty images as its restored ones, and remove the model of any earlier run."""
-    prefix, kinds = prefix.expanduser().absolute(), ("model", "residual", *DERIVED)
-    with claiming(Claim(prefix, overwrite=True)), replacing(prefix, kinds) as stage:
+    """Write a prefix's dirty images as its restored ones. The model of an earlier run is left alone."""
+    prefix = prefix.expanduser().absolute()
+    with claiming(Claim(prefix, overwrite=True)), replacing(prefix, ["image"]) as stage:
         for path, _, _ in named_images(prefix, "dirty"):
             if is_earlier_result(path, prefix):
                 header, ending = read_header(path), {}
