@@ -52,6 +52,7 @@ def is_running(task):
 
 
 @pytest.mark.parametrize(("bands", "task"), [(1, "_on_block"), (4, "solve_band")])
+@pytest.mark.slow
 def test_results_survive_the_death_of_a_worker(imager, clean_ms, cluster, bands, task):
     address, client, workers = cluster
     options = {
@@ -74,6 +75,7 @@ def test_results_survive_the_death_of_a_worker(imager, clean_ms, cluster, bands,
         np.testing.assert_allclose(read(shared, tag + kind), read(serial, tag + kind), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_sigterm_saves_the_checkpoints_of_workers_and_the_run_resumes(imager, clean_ms, cluster):
     address, client, _ = cluster
     options = {"bands": 2, "join_bands": False, "algorithm": "usara", "tolerance": 0, "max_iterations": 600}

@@ -98,7 +98,8 @@ def test_spectral_indices_take_the_error_of_the_samples_where_it_is_larger(image
     with fits.open(f"{prefix}-0001-samples.fits", "update") as file:
         file[0].data[0, :4] = 0.1 * read(prefix, "0001-model")
     low, high = (band["frequency"] for band in imager.summary["bands"])
-    assert error_of_index() == pytest.approx(np.log(1.1) / np.log(high / low), rel=0.1)
+    student = 2.869 / 2  # from tables: 95.45% of t with four degrees of freedom is within 2.869
+    assert error_of_index() == pytest.approx(student * np.log(1.1) / np.log(high / low), rel=0.1)
 
 
 def test_too_few_samples_are_refused(imager):

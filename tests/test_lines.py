@@ -74,6 +74,7 @@ def test_the_continuum_of_the_line_free_bands_is_subtracted_on_workers(imager):
     assert spectrum_at(read(prefix, "cube-continuum"), QUASAR, 7) == pytest.approx(QUASAR.flux, rel=0.01)
 
 
+@pytest.mark.slow
 def test_data_without_their_continuum_are_modelled_and_a_stopped_run_resumes(imager, monkeypatch):
     ms, prefix = imager.ms(with_lines(continuum=())), imager.name()
     whole = imager.image(ms, weight="natural", **CUBE)

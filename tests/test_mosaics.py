@@ -70,6 +70,7 @@ def test_the_beams_change_across_a_wide_band_and_leave_the_true_spectra(imager):
             assert found == pytest.approx(source.at(band["frequency"]), rel=0.02)
 
 
+@pytest.mark.slow
 def test_a_polarised_mosaic_keeps_its_fractions_on_workers(imager):
     ms = mosaic(imager, correlations=("RR", "LL"), response=(0.8, 1.2))
     model = read(imager.image(ms, stokes="IV", workers=2, **GRID), "V-model-pb")

@@ -54,7 +54,7 @@ def test_documentation(tmp_path):
     assert "restored.mfs" in text and "2.2arcsec" in text
 
 
-@pytest.mark.parametrize("algorithm", ["airi", "usara"])
+@pytest.mark.parametrize("algorithm", ["airi", pytest.param("usara", marks=pytest.mark.slow)])
 def test_image_recipe_equals_the_command(tmp_path, clean_ms, algorithm):
     stimela(
         tmp_path,

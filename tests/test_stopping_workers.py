@@ -44,7 +44,7 @@ def share(item, threads):
     return item
 
 def run(command, given):
-    with cluster.connect(1, given["workers"], given["scheduler"]) as workers:
+    with cluster.connect(1, given.get("workers"), given.get("scheduler")) as workers:
         if kind == "bands":
             list(workers.map(solve, range(1)))
             return {}
