@@ -62,20 +62,20 @@ generate: install
 	$(BIN)/python -m pfb_airi.generate .
 
 # Train the shipped denoisers from nothing, each from its own seed. An interrupted run resumes.
-# On a GPU, `make -j2 shelf` trains the two side by side.
+# `airi` makes the images. `independent` is only compared with it, and is trained for a quarter as long.
 SHELF ?= build/shelf
-LEVELS := 1e-6 2e-5
-SEED_1e-6 := 1
-SEED_2e-5 := 2
-TRAIN := OPENBLAS_NUM_THREADS=1 $(BIN)/pfb-airi train --batch-pixels 262144
+NETWORKS := airi independent
+BASE_airi := --steps 9000 --seed 1
+TUNED_airi := --steps 7000 --seed 11
+BASE_independent := --steps 3000 --seed 2
+TUNED_independent := --steps 700 --seed 12
+TRAIN := OPENBLAS_NUM_THREADS=1 $(BIN)/pfb-airi train --threads 1 --noise-level 1e-6 --batch-pixels 65536
 
-shelf: $(LEVELS:%=$(SHELF)/airi-%.safetensors)
-	rm -f pfb_airi/priors/weights/airi-*
+shelf: $(NETWORKS:%=$(SHELF)/%.safetensors)
 	cp $^ $(^:.safetensors=.json) pfb_airi/priors/weights/
 
-.PRECIOUS: $(SHELF)/base-%.safetensors
-$(SHELF)/base-%.safetensors: | install
-	$(TRAIN) --output $@ --noise-level 1e-6 --steps 20000 --learning-rate 4e-3 --seed $(SEED_$*)
+$(NETWORKS:%=$(SHELF)/base-%.safetensors): $(SHELF)/base-%.safetensors: | install
+	$(TRAIN) --output $@ --learning-rate 4e-3 $(BASE_$*)
 
-$(SHELF)/airi-%.safetensors: $(SHELF)/base-%.safetensors
-	$(TRAIN) --output $@ --noise-level $* --initial $< --steps 8000 --learning-rate 1e-3 --seed 1$(SEED_$*)
+$(NETWORKS:%=$(SHELF)/%.safetensors): $(SHELF)/%.safetensors: $(SHELF)/base-%.safetensors
+	$(TRAIN) --output $@ --learning-rate 1e-3 --initial $< $(TUNED_$*)

@@ -160,7 +160,7 @@ def main(folder: Path) -> None:
         f"The beam is {beam.major / ARCSEC:.0f}″. WSClean took {costs['wsclean'].seconds:.0f} s.",
         "",
     ]
-    lines += ["| Universal against shelf denoiser | Over the eight bands |", "|---|---|"]
+    lines += ["| Two independent denoisers | Over the eight bands |", "|---|---|"]
     for title, key in (
         ("Pixels that agree within τ", "percent_within_noise"),
         ("The same, of pixels with emission", "percent_within_noise_in_emission"),

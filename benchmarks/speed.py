@@ -27,7 +27,7 @@ import pfb_airi
 from pfb_airi.commands import COMMANDS
 from pfb_airi.core import ARCSEC, Beam
 from pfb_airi.io.fits import Plane, read_cube
-from pfb_airi.options.declare import declared, flag
+from pfb_airi.options.declare import as_typed, declared, flag
 from pfb_airi.products.beams import restore
 from pfb_airi.simulation.scores import decibels, scores
 
@@ -61,7 +61,7 @@ def measure(*words: object, **environment: str) -> Cost:
 
 
 def by_command(name: str, options: dict) -> Cost:
-    return measure("pfb-airi", name, *(word for key, value in options.items() for word in (flag(key), value)))
+    return measure("pfb-airi", name, *as_typed(options))
 
 
 def by_python(name: str, options: dict) -> Cost:

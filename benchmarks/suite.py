@@ -32,7 +32,7 @@ import pfb_airi
 from pfb_airi.errors import DivergenceError
 from pfb_airi.io.fits import Plane
 from pfb_airi.io.names import MFS, after, image_path
-from pfb_airi.options.declare import flag
+from pfb_airi.options.declare import as_typed
 from pfb_airi.simulation.fidelity import model_errors, points_within_errors, true_image
 
 ERRORS = ("restored", "worst", "model", "sharp")
@@ -62,8 +62,7 @@ def run_ours(made: Made, prefix: Path, arguments: argparse.Namespace) -> tuple[i
         "threads": arguments.threads,
     } | dict(arguments.set)
     if arguments.program:
-        words = [f"{flag(name)}={value}" for name, value in options.items() if value is not None]
-        command = [*shlex.split(arguments.program), "image", *words]
+        command = [*shlex.split(arguments.program), "image", *as_typed(options)]
         subprocess.run(command, check=True, capture_output=True, cwd=prefix.parent)
     else:
         pfb_airi.image(**options)

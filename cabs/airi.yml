@@ -134,8 +134,8 @@ cabs:
         dtype: str
         default: auto
       denoiser:
-        info: 'shelf, universal, a .safetensors file from `train`, or a CSV shelf of `noise level,path` rows. Default:
-          shelf.'
+        info: 'shelf or universal, which both name the shipped network; a .safetensors file from `train`; or a CSV
+          shelf of `noise level,path` rows. Default: shelf.'
         dtype: str
       denoiser-file:
         info: A file for denoiser. Given this way, its folder is mounted in a container.

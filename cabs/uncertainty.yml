@@ -134,8 +134,8 @@ cabs:
         dtype: str
         default: auto
       denoiser:
-        info: 'shelf, universal, a .safetensors file from `train`, or a CSV shelf of `noise level,path` rows. Default:
-          shelf.'
+        info: 'shelf or universal, which both name the shipped network; a .safetensors file from `train`; or a CSV
+          shelf of `noise level,path` rows. Default: shelf.'
         dtype: str
       denoiser-file:
         info: A file for denoiser. Given this way, its folder is mounted in a container.
@@ -160,8 +160,7 @@ cabs:
         dtype: int
         default: 10
       ensemble:
-        info: 'Denoiser for the mean and standard deviation; repeat for two or more. Default: three from the shelf,
-          of which two are those that are compared.'
+        info: 'Denoiser for the mean and standard deviation; repeat for two or more. Default: the two that are compared.'
         dtype: List[File]
     outputs:
       error:

@@ -28,7 +28,7 @@ class Algorithm:
     name: str
     schedule: Schedule
     make_prior: Callable[[Setting, bool], ImagePrior]  # its second argument is `published`
-    bytes_per_pixel: int
+    bytes_per_pixel: int  # of a solver with one plane, besides what gridding takes
     uses_shelf: bool = False
     published: bool = False  # as in the papers: the exact operator at every iteration, and no additions
 
@@ -42,7 +42,6 @@ AIRI = Algorithm(
         round=8,
         tolerance=3e-4,
         momentum=0.9,
-        damp_small_scales=True,
         peak_share=0.1,
         sidelobe_share=0.5,
         continuation_decay=0.55,
@@ -51,7 +50,7 @@ AIRI = Algorithm(
     lambda setting, published: LearnedPrior(
         setting.shelf, setting.peak, setting.coverage, setting.hardware, published
     ),
-    bytes_per_pixel=120,
+    bytes_per_pixel=45,
     uses_shelf=True,
 )
 USARA = Algorithm(

@@ -24,6 +24,15 @@ def utc(seconds: float) -> str:
 
 
 @dataclass(frozen=True)
+class TimeRange:
+    """In UTC seconds from the midnight that begins `day`, an MJD. That is None if no date was given."""
+
+    day: int | None
+    start: float
+    end: float
+
+
+@dataclass(frozen=True)
 class Direction:
     ra: float
     dec: float

@@ -78,7 +78,7 @@ class Constraint(Protocol):
 
 
 class Denoiser(Protocol):
-    """The backward step, which stays the same for a round of iterations."""
+    """The backward step, which stays the same for a round of iterations. It may overwrite its argument."""
 
     @property
     def step_size(self) -> float | None:

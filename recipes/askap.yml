@@ -5,7 +5,7 @@ askap:
   info: The workflow and gridding of Wilber et al. (2023), for one ASKAP beam, with the default solver.
   inputs:
     prefix:
-      info: Start of the outputs' names; -shelf or -universal follows it.
+      info: Start of the outputs' names; -shelf follows it.
       dtype: str
       required: true
     size:
@@ -24,8 +24,8 @@ askap:
     ms: [init.ms]
     column: [init.column]
     primary-beam: [restore.primary-beam, spectral-index.primary-beam, flux.primary-beam]
-    scheduler: [grid.scheduler, shelf.scheduler, universal.scheduler, uncertainty.scheduler]
-    max-iterations: [shelf.max-iterations, universal.max-iterations, uncertainty.max-iterations]
+    scheduler: [grid.scheduler, shelf.scheduler, uncertainty.scheduler]
+    max-iterations: [shelf.max-iterations, uncertainty.max-iterations]
   steps:
     init:
       cab: pfb-airi.init
@@ -49,12 +49,6 @@ askap:
       params: &run
         grid: =steps.grid.grid
         prefix: "{recipe.prefix}-shelf"
-    universal:
-      cab: pfb-airi.airi
-      params:
-        grid: =steps.grid.grid
-        prefix: "{recipe.prefix}-universal"
-        denoiser: universal
     restore:
       cab: pfb-airi.restore
       params: *run
@@ -78,5 +72,5 @@ askap:
     report:
       cab: pfb-airi.report
       params:
-        prefix: ["{recipe.prefix}-shelf", "{recipe.prefix}-universal"]
+        prefix: ["{recipe.prefix}-shelf"]
         output: "{recipe.prefix}-report.html"

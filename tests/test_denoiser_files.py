@@ -72,18 +72,16 @@ def test_a_denoiser_of_the_first_release_is_still_the_same_function(tmp_path, na
 
 
 def test_the_shipped_shelf():
-    members = shelf.open_shelf("shelf")
-    assert 2e-5 in {member.noise_level for member in members}
-    assert members[0].noise_level <= 1e-6 and shelf.open_shelf("universal") == members[:1]
+    members = shelf.shipped()
+    assert shelf.open_shelf("shelf") == shelf.open_shelf("universal") == members[:1]
     assert sum(member.path.stat().st_size for member in members) < 20e6
     sky, image = noisy_sky(96, 96)
     errors = [denoise([member], image) - sky for member in members]
     assert max(error.std() for error in errors) < 0.6  # of the noise
     # `uncertainty` compares members, so they must differ by a part of their error that a map can show.
     assert all((a - b).std() > 0.05 * a.std() for a, b in combinations(errors, 2))
-    assert len(
-        {json.loads(shelf.read_metadata(member.path)["training"])["seed"] for member in members}
-    ) == len(members)
+    records = [json.loads(shelf.read_metadata(member.path)["training"]) for member in members]
+    assert all(records[0][name] != records[1][name] for name in ("seed", "initial_sha256"))
 
 
 def test_the_shelf_gives_the_largest_noise_level_that_is_not_too_large():

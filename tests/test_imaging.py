@@ -26,7 +26,7 @@ from conftest import (
 import pfb_airi
 from pfb_airi.errors import InputError
 from pfb_airi.priors.dncnn import DnCNN
-from pfb_airi.priors.shelf import save_denoiser
+from pfb_airi.priors.shelf import save_denoiser, shipped
 from pfb_airi.products.beams import fit_beam
 
 BOTH = pytest.mark.parametrize("algorithm", ["airi", "usara"])
@@ -284,7 +284,9 @@ def test_divergence_has_its_own_exit_code(imager, clean_ms):
 
 def test_the_shelf_choice_follows_the_peak(imager, clean_ms):
     disc = [(32 + x, 32 + y, 0.3) for x in range(-6, 7) for y in range(-6, 7) if x**2 + y**2 < 40]
-    prefix = imager.image(observe(cosines(disc)))
+    rows = [f"1e-{power},{shipped()[0].path}" for power in range(1, 8)]
+    (shelf := imager.folder / "shelf.csv").write_text("\n".join(rows))
+    prefix = imager.image(observe(cosines(disc)), denoiser=shelf)
     band = imager.summary["bands"][0]
     assert (
         band["denoiser_noise_level"]

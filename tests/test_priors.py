@@ -23,7 +23,6 @@ from pfb_airi.priors.sara import SaraPrior
 from pfb_airi.priors.shrinkage import Shrinkage
 from pfb_airi.priors.wavelets import Wavelets
 from pfb_airi.simulation.skies import procedural_sky
-from pfb_airi.solver.minor_cycle import damp_small_scale_momentum
 
 CPU, META = torch.device("cpu"), torch.device("meta")
 
@@ -163,7 +162,7 @@ def test_the_inner_loop_stays_on_its_device(algorithm):
     )
     denoiser = prior.denoiser(image, image, NoiseLevel(continuation=2), Positive())
     convolve = tapered_convolution({(0, 0): image}, 30, lambda *shape: {(0, 0): image.new_empty(shape)})
-    result = denoiser(damp_small_scale_momentum(image, image) - convolve(image[None])[0])
+    result = denoiser(image - convolve(image[None])[0])
     assert (result.device, result.shape) == (META, image.shape)
 
 

@@ -63,7 +63,8 @@ def test_freezing_the_denoiser_costs_nothing_and_the_model_then_stays(imager, mo
     usual = model_of()
     assert_as_good(sky, model_of(tolerance=0), usual, 0.2)
     assert imager.summary["iterations"] == 3000
-    monkeypatch.setattr(freezing, "FINAL_WEIGHTS", (freezing.DAMPING,) * 30 + freezing.FINAL_WEIGHTS)
+    monkeypatch.setattr(freezing, "FREEZING_ROUNDS", 36)
+    monkeypatch.setattr(freezing, "weight_of_new_logits", lambda rounds: 1 / max(2, rounds - 29))
     assert_as_good(sky, usual, model_of(), 0.5)
 
 

@@ -8,6 +8,7 @@ from casacore import tables
 from conftest import needs_wsclean, peak, read, wsclean
 
 from pfb_airi.errors import InputError
+from pfb_airi.products.beams import convolve_with_psf
 
 # Size, scale, selection, and the peak of WSClean's naturally weighted dirty image with its place.
 SETS = {
@@ -53,12 +54,11 @@ def imaged(imager, real_ms, name, **options):
     return image, read(prefix, "residual"), read(prefix, "dirty")
 
 
-# The most of the dirty image's rms that the residual may keep. ALMA's two have large calibration errors.
+# The most of the dirty image's rms that the residual may keep. ALMA's set has large calibration errors.
 RESIDUALS = {
     "askap-vela-2020": 0.25,
     "vla-sgra-b1950": 0.05,
     "alma-hd142527-b9": 0.33,
-    "alma-antennae-mosaic": 0.5,
     "vlba-m87-mojave": 0.03,
 }
 
@@ -66,7 +66,7 @@ RESIDUALS = {
 @pytest.mark.parametrize("name", RESIDUALS)
 def test_calibrated_sets_are_deconvolved(imager, real_ms, name):
     """Weighing leaves gain errors in the residual on purpose, so it is off where those are large."""
-    weighed = name not in ("askap-vela-2020", "alma-antennae-mosaic")
+    weighed = name != "askap-vela-2020"
     image, residual, dirty = imaged(imager, real_ms, name, max_iterations=600, weigh_errors=weighed)
     assert residual.std() < RESIDUALS[name] * dirty.std() and residual.max() < 0.2 * dirty.max()
     assert 0.5 * dirty.max() < image.max() < 3 * dirty.max()
@@ -88,6 +88,22 @@ def test_sparse_sets_are_fitted(imager, real_ms, name, algorithm, count):
         weigh_errors=False,
     )
     assert residual.std() < 0.05 * dirty.std()
+
+
+def test_real_gain_errors_are_left_in_the_residual(imager, real_ms):
+    """The self-calibrated model stands for the true sky. A model that fits much better has taken in errors."""
+    size, scale, selection, *_ = SETS[name := "alma-antennae-mosaic"]
+    options = {"size": size, "scale": scale, "weigh_errors": False} | selection
+    prefix, calibrated = (
+        imager.image(real_ms(name), selfcal=kind, **options) for kind in ("none", "complex")
+    )
+    dirty, psf, model = (read(prefix, kind) for kind in ("dirty", "psf", "model"))
+    misfits = [np.std(dirty - convolve_with_psf(sky, psf)) for sky in (model, read(calibrated, "model"))]
+    assert misfits[0] == pytest.approx(misfits[1], rel=0.1)
+    assert read(calibrated, "residual").std() < 0.25 * dirty.std()
+    assert 0.5 * dirty.max() < read(prefix, "image").max() < 3 * dirty.max()
+    outside = np.hypot(*(np.indices(model.shape) - size // 2)) > 40  # 8 arcsec
+    assert model[outside].sum() < 0.03 * model.sum()
 
 
 def test_real_phase_errors_are_named_and_then_removed(imager, real_ms):

@@ -1,6 +1,5 @@
 """Spectral indices, fluxes, primary beams, uncertainty and reports, on injected skies."""
 
-import json
 import re
 import shutil
 from types import SimpleNamespace
@@ -29,7 +28,7 @@ from pfb_airi.core import Direction, Geometry
 from pfb_airi.errors import InputError
 from pfb_airi.io.fits import Plane
 from pfb_airi.io.stores import Observation
-from pfb_airi.priors.shelf import open_shelf
+from pfb_airi.priors.shelf import shipped
 from pfb_airi.products.panels import signed_scale
 from pfb_airi.products.primary_beam import beam_power, check_pointings, primary_beam
 
@@ -246,38 +245,34 @@ DISC = cosines([(30 + x, 30 + y, 0.1) for x in range(-4, 5) for y in range(-4, 5
 
 
 def test_uncertainty_is_the_difference_of_two_runs(imager):
-    prefix, members = imager.image(observe(DISC, noise=0.5)), open_shelf("shelf")
+    prefix = imager.image(observe(DISC, noise=0.5))
     sigma, options = imager.summary["noise_level"], {"grid": f"{prefix}.grid", "prefix": prefix, "threads": 1}
     before, models = read(prefix, "model"), []
-    chosen = next(member for member in members if member.checksum == imager.summary["denoiser_sha256"])
-    for member in (*members[:2], chosen):
+    for member in shipped():
         pfb_airi.airi(
             **options | {"prefix": imager.folder / "other"}, denoiser=member.path, noise_level=sigma
         )
         models.append(read(imager.folder / "other", "model"))
-    shelf = models.pop()
-    result = pfb_airi.uncertainty(**options, samples=0, ensemble=[member.path for member in members[:2]])
+    result = pfb_airi.uncertainty(**options, samples=0)
     np.testing.assert_allclose(
-        read(prefix, "uncertainty"), difference := np.abs(models[0] - shelf) / sigma, atol=1e-3
+        read(prefix, "uncertainty"), difference := np.abs(models[0] - models[1]) / sigma, atol=1e-3
     )
     np.testing.assert_allclose(read(prefix, "std"), np.std(models, axis=0, ddof=1), atol=1e-6)
     assert result["percent_within_noise"] == pytest.approx(100 * np.mean(difference < 1))
-    emission = np.maximum(models[0], shelf) > sigma
+    emission = np.maximum(*models) > sigma
     assert result["bands"][0]["percent_within_noise_in_emission"] == pytest.approx(
         100 * np.mean(difference[emission] < 1)
     )
     assert np.array_equal(read(prefix, "model"), before) and not list(imager.folder.glob("*checkpoint*"))
 
 
-def test_uncertainty_never_compares_a_network_with_itself(imager):
-    prefix = imager.grid(observe(DISC, noise=1e-4), weight="briggs")
-    pfb_airi.uncertainty(grid=f"{prefix}.grid", prefix=prefix, max_iterations=200, samples=0)
-    (band,) = json.loads((imager.folder / f"{prefix.name}-uncertainty.json").read_text())["bands"]
-    assert (
-        "both chose" in band["note"]
-        and band["shelf"] != band["compared_with"]
-        and read(prefix, "uncertainty").any()
-    )
+def test_uncertainty_compares_any_network_with_another(imager):
+    prefix, paths = imager.grid(observe(DISC, noise=0.5)), [member.path for member in shipped()]
+    (band,) = pfb_airi.uncertainty(
+        grid=f"{prefix}.grid", prefix=prefix, denoiser=paths[1], ensemble=paths, max_iterations=40, samples=0
+    )["bands"]
+    assert [band["compared_with"], band["shelf"]] == band["ensemble"] == [path.name for path in paths]
+    assert read(prefix, "uncertainty").any()
 
 
 def test_report_is_self_contained_and_escapes_names(run):

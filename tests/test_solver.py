@@ -27,7 +27,7 @@ from pfb_airi.priors.constraints import Masked, Positive, Signed
 from pfb_airi.priors.planes import FixedDenoiser
 from pfb_airi.sky import Components, Sky
 from pfb_airi.solver.forward_backward import Solver
-from pfb_airi.solver.minor_cycle import damp_small_scale_momentum, run_round
+from pfb_airi.solver.minor_cycle import Pair, run_round
 from pfb_airi.solver.noise_model import NoiseModel, residual_rms
 from pfb_airi.solver.state import State
 from pfb_airi.solver.stopping import Stopping
@@ -52,7 +52,8 @@ def iterate(term, denoise, momenta, schedule=SCHEDULE, denoiser_step=None):
     def residual(planes):
         return term.residual(Sky(planes, Components.none()))
 
-    return run_round(zero, zero, residual, denoise, momenta, schedule, denoiser_step)[0].numpy()
+    run_round(models := Pair(zero, zero), residual, denoise, momenta, schedule, denoiser_step)
+    return models.planes.numpy()
 
 
 def soft_threshold(image):
@@ -93,13 +94,6 @@ class TestMinorCycle:
     def test_a_denoiser_for_a_long_step_keeps_its_fixed_point_under_momentum(self, term):
         found = iterate(term, soft_threshold, [0.9] * 500, denoiser_step=1.98)
         assert_allclose(found, sparse_answer(term, THRESHOLD / 1.98), atol=1e-5)
-
-    @pytest.mark.parametrize(("period", "kept"), [(3, 0), (64, 1)])
-    def test_damping_leaves_only_the_momentum_of_broad_structure(self, period, kept):
-        velocity = torch.cos(2 * torch.pi * torch.arange(64) / period).expand(1, 64, 64)
-        now = torch.ones(1, 64, 64)
-        left = now - damp_small_scale_momentum(now, now - velocity)
-        assert_allclose(left[:, 2:-2, 2:-2], kept * velocity[:, 2:-2, 2:-2], atol=0.01)
 
 
 class TestTrust:

@@ -188,10 +188,7 @@ def test_askap_recipe(tmp_path):
     )
     assert read(tmp_path / "a-shelf", "alpha")[22, 40] == pytest.approx(0.8, abs=0.1)
     assert Table.read(tmp_path / "a-shelf-flux.ecsv")["flux"][0] == pytest.approx(1, rel=0.03)
-    assert (
-        read(tmp_path / "a-shelf", "0007-uncertainty").any()
-        and summary(tmp_path / "a-universal")["options"]["denoiser"] == "universal"
-    )
+    assert read(tmp_path / "a-shelf", "0007-uncertainty").any()
 
 
 @pytest.mark.slow

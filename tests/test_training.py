@@ -21,8 +21,6 @@ from pfb_airi.priors.compact import CompactNetwork
 from pfb_airi.priors.constraints import Positive
 from pfb_airi.priors.debiasing import revised_debias
 from pfb_airi.priors.dncnn import DnCNN
-from pfb_airi.priors.freezing import DAMPING
-from pfb_airi.priors.pedestal import pedestal_threshold
 from pfb_airi.priors.planes import FixedDenoiser
 from pfb_airi.priors.shelf import load_denoiser, read_metadata, save_denoiser
 from pfb_airi.priors.shrinkage import Shrinkage
@@ -33,7 +31,7 @@ from pfb_airi.solver.forward_backward import Method, Solver
 from pfb_airi.solver.noise_model import NoiseModel
 from pfb_airi.solver.state import State
 from pfb_airi.solver.stopping import Stopping
-from pfb_airi.training import corrections, problems, sources
+from pfb_airi.training import problems, sources
 from pfb_airi.training.images import procedural
 from pfb_airi.training.loop import Recipe, Trainer
 from pfb_airi.training.loss import jacobian_norms
@@ -103,20 +101,14 @@ def test_bright_points_are_left_to_the_fitter(monkeypatch):
     assert brightest() > 2 * BRIGHT
 
 
-def test_training_corrects_the_thresholds_as_the_solver_does():
-    generator, observations = torch.Generator().manual_seed(0), [(0.002, 1.0), (0.05, 3.0)]
-    model, keep, step, before = torch.rand(4, 2, 1, 32, 32, generator=generator)
+def test_a_batch_is_debiased_as_each_of_its_images_would_be():
+    model, step, before = torch.rand(3, 2, 1, 32, 32, generator=torch.Generator().manual_seed(0))
     model[:, :, 12, 20], noise = 50, torch.tensor([0.2, 0.1]).view(2, 1, 1, 1)
-    numbers = torch.tensor(np.array([corrections.pedestal_numbers(*pair) for pair in observations])).float()
-    pedestal, debias = (
-        corrections.pedestal(model, keep, numbers),
-        corrections.debias(before, model, step, noise),
-    )
+    debias = revised_debias(before.clone(), model, model + step, 1.0, noise, torch.full_like(noise, 0.5))
     assert (debias > before).any()
-    for row, observation in enumerate(observations):
-        torch.testing.assert_close(pedestal[row], pedestal_threshold(model[row], keep[row], *observation))
+    for row in range(2):
         images = (part[row, 0] for part in (before, model, model + step))
-        torch.testing.assert_close(debias[row, 0], revised_debias(*images, 1.0, float(noise[row]), DAMPING))
+        torch.testing.assert_close(debias[row, 0], revised_debias(*images, 1.0, float(noise[row]), 0.5))
 
 
 def test_muon_evens_out_singular_values():
@@ -133,8 +125,8 @@ def test_muon_evens_out_singular_values():
 
 def deliveries(steps, processes=0):
     rng = np.random.default_rng(0)
-    supply = Supply([Group(64, 2, [problems.random_sampling(rng)])] * 9, procedural, 1e3)
-    return supply.groups[0], in_processes(supply.fill, supply.orders(rng, steps, False), processes)
+    supply = Supply([Group(64, 2, [problems.random_sampling(rng)])] * 9, procedural, 1e3, False)
+    return supply.groups[0], in_processes(supply.fill, supply.orders(rng, steps), processes)
 
 
 @pytest.mark.filterwarnings("ignore:.*(fork|worker processes)")

@@ -28,6 +28,7 @@ from pfb_airi.resources import memory_limit
 SMALL_IMAGE = 800**2  # pixels up to which a doubled grid costs less than the major cycles that it saves
 WIDEST_DOUBLED = 0.35  # the direction cosine of a corner, beyond which a doubled image nears the horizon
 SHORTEST_TAPER = 64  # pixels
+MOST_KEPT_PIXELS = 2**24  # a larger PSF is made again when the sky gains a plane, to save memory
 CONVOLVED_POWER = 0.02  # of a mosaic's beams: fainter parts are left to the major cycles
 
 
@@ -84,7 +85,7 @@ class Approximations:
         """The response of plane k to a point in plane l, for k <= l, divided by L."""
         keys = [(power, (rows, columns), pixels) for power in range(2 * planes - 1)]
         moments = [self._made[key] if key in self._made else self._moment(basis, *key) for key in keys]
-        if planes < len(basis):
+        if planes < len(basis) and rows * columns <= MOST_KEPT_PIXELS:
             self._made.update(zip(keys, moments, strict=True))
         psfs = {}
         for first, second in combinations_with_replacement(range(planes), 2):

@@ -1,7 +1,6 @@
 """The measurement operator of a grid store, applied block by block, here or on workers."""
 
 import hashlib
-import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -26,6 +25,7 @@ Images = tuple[Cutout | None, Array]  # a stack of them, and the part of the gri
 FLAT = SpectralBasis(1.0, 1.0, np.ones((1, 1)), np.ones(1))
 MOST_KEPT_SAMPLES = 2**27  # of residuals that a thread keeps, so that it need not predict one sky twice
 BAND_PIXELS = 2**26  # of the bands' residual images that are made in one pass over the data
+RESIDUAL_ACCURACY = 3e-3  # at which the gridder errs by a thousandth of a residual image's rms
 _kept = threading.local()
 
 
@@ -84,12 +84,10 @@ class _Imager:
 
     def _images(self, values: Array, samples: Samples, spectra: Array, gridder: Gridder, long: bool) -> Array:
         weighted, factors = self.weights.of(samples), np.moveaxis(spectra.astype(np.float32), -1, 0)
-        return np.stack(
-            [
-                gridder.adjoint(values if (item == 1).all() else values * item, weighted, long)
-                for item in factors
-            ]
-        )
+        images = np.empty((len(factors), *gridder.geometry.shape), np.float32)
+        for image, factor in zip(images, factors, strict=True):
+            image[:] = gridder.adjoint(values if (factor == 1).all() else values * factor, weighted, long)
+        return images
 
     def __call__(self, values: Array, samples: Samples, threads: int, long_sums: bool = False) -> Images:
         gridder, mosaic = replace(self.gridder, threads=threads), self.mosaic
@@ -136,16 +134,7 @@ def _on_block[T](task: Callable[[Samples, int], T], block: Block, threads: int) 
 
 
 def _residual_images(sky: Prediction, imager: _Imager, samples: Samples, threads: int) -> Images:
-    residual, gridder = residual_of(samples, sky, threads), imager.gridder
-    # The gridder's errors are a share of what it is given, so a small residual needs less of its accuracy.
-    probe = slice(None, None, 1 + len(residual) // 2**12)
-    left, whole = (
-        np.vdot(values[probe], values[probe] * samples.weighted.weight[probe]).real
-        for values in (residual, samples.data)
-    )
-    relaxed = min(gridder.accuracy * math.sqrt(whole / max(left, 1e-30)) / 3, 1e-4)
-    imager = replace(imager, gridder=replace(gridder, accuracy=max(gridder.accuracy, relaxed)))
-    return imager(residual, samples, threads, long_sums=not sky.planes.any())
+    return imager(residual_of(samples, sky, threads), samples, threads, long_sums=not sky.planes.any())
 
 
 def _band_residuals(
@@ -156,6 +145,7 @@ def _band_residuals(
     for rows, values in samples.split(members):
         values[:] = bands.index(band) if (band := band_of(rows.part)) in bands else -1
     residual, images = residual_of(samples, sky, threads), {}
+    gridder = replace(sky.gridder, threads=threads)
     weighted = replace(weights, shares=dict.fromkeys(weights.shares, 1.0)).of(samples)
     for index in np.setdiff1d(members[: len(samples.frequency)], -1):
         # A band has some of a strip's channels, or some of the rows of strips that lie end to end.
@@ -164,7 +154,7 @@ def _band_residuals(
         channels = slice(None) if len(own) > 1 else own[0]
         chosen = some, channels
         part = Visibilities(weighted.uvw[some], weighted.frequency[channels], weighted.weight[chosen])
-        images[bands[index]] = replace(sky.gridder, threads=threads).adjoint(residual[chosen], part)
+        images[bands[index]] = gridder.adjoint(residual[chosen], part)
     return images
 
 
@@ -269,8 +259,13 @@ class Measurement:
         return replace(self, weights=replace(weights, lost=lost))
 
     def residual_images(self, sky: Prediction, terms: slice, gridder: Gridder | None = None) -> Array:
-        """A' W (y - A sky) for these terms of the spectrum, on the sky's own grid or on the `gridder`'s."""
-        return self._imaged(partial(_residual_images, sky), gridder or sky.gridder, sky.basis, terms)
+        """A' W (y - A sky) for these terms of the spectrum, by default on the sky's own grid.
+
+        It is then only as accurate as a major cycle needs. The gridder's errors are a share of the residual,
+        and so fall with it from one cycle to the next.
+        """
+        gridder = gridder or replace(sky.gridder, accuracy=RESIDUAL_ACCURACY)
+        return self._imaged(partial(_residual_images, sky), gridder, sky.basis, terms)
 
     def band_residuals(self, sky: Prediction) -> Iterator[tuple[int, Array]]:
         """Each band and its own residual image, with few of those in memory at once."""
@@ -284,7 +279,7 @@ class Measurement:
                     self.store, self.bands[start : start + step], self.cluster, self.weights
                 )
             if some.mosaic:
-                yield some.bands[0], some.residual_images(sky, slice(1))[0]
+                yield some.bands[0], some.residual_images(sky, slice(1), sky.gridder)[0]
                 continue
             bands, totals = {band_group(band): band for band in some.bands}, dict[str, Array]()
             for images in some.map(partial(_band_residuals, sky, some.weights, list(bands))):

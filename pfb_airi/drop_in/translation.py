@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from pfb_airi.defaults import MOST_SPECTRAL_TERMS
 from pfb_airi.drop_in.arguments import Arguments
 from pfb_airi.errors import InputError
 from pfb_airi.resources import memory_limit
 
-MOST_TERMS = 8
 _SAME = {  # those whose values we read as they are
     "data-column": "column",
     "channels-out": "bands",
@@ -76,7 +76,7 @@ def translate(arguments: Arguments) -> dict[str, Any]:
         "channels": _inclusive(arguments, "channel-range"),
         "intervals": _inclusive(arguments, "interval"),
         "weight": arguments.text("weight") or "uniform",
-        "spectral_terms": min(terms, MOST_TERMS) or None,
+        "spectral_terms": min(terms, MOST_SPECTRAL_TERMS) or None,
         "positivity": "true" if "no-negative" in arguments else None,
         "circular_beam": "circular-beam" in arguments,
         "primary_beam": "auto" if "apply-primary-beam" in arguments else None,

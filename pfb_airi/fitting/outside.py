@@ -29,7 +29,7 @@ from pfb_airi.sky import Components, Sky
 # 3 and 16 times the image's width, and within the horizon.
 PRIMARY_BEAMS, IMAGE_WIDTHS, WIDEST = 3.0, (3.0, 16.0), 1.2
 # Its image has the first of these sizes at which the baselines that fit in it have enough of the weight.
-SEARCH_SIZES, ENOUGH_WEIGHT = (256, 512, 1024, 2048), 0.15
+SEARCH_SIZES, ENOUGH_WEIGHT = (256, 512, 1024, 2048), 0.05
 DETECTED = 7.0  # times the rms of the residual
 HARMLESS = 0.1  # a source is left alone if its sidelobes are under this share of the noise
 QUIET = 1.01  # times the thermal noise: a residual with no more rms than this holds no sidelobes to remove

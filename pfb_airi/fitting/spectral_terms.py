@@ -1,5 +1,6 @@
 """Giving the image as many spectral terms as the data need."""
 
+import logging
 import math
 from dataclasses import dataclass, replace
 
@@ -14,6 +15,7 @@ from pfb_airi.interfaces import DataTerm, Fit
 from pfb_airi.operators.noise import robust_rms
 from pfb_airi.sky import Sky
 
+log = logging.getLogger(__name__)
 MOST_PLANES = 4
 DETECTED = 5.0  # times the rms of the next term's residual
 
@@ -23,10 +25,11 @@ class MoreTerms:
     """A `Refiner`. It adds a plane when the residual of the next term shows the sources."""
 
     beam: float  # pixels
+    affordable: int  # the most planes that there is memory for
 
     def refine(self, fit: Fit) -> tuple[Sky[Tensor], DataTerm] | None:
         assert isinstance(data := fit.data, VisibilityTerm)
-        if (term := data.planes) >= min(len(data.basis), MOST_PLANES):
+        if (term := data.planes) >= min(len(data.basis), MOST_PLANES) or fit.notes.get("short_of_memory"):
             return None
         components, model = fit.sky.components, fit.sky.planes[0]
         if (
@@ -46,6 +49,12 @@ class MoreTerms:
         if np.minimum(np.abs(residual), largest).max() < max(
             DETECTED * max(robust_rms(residual), noise), leak
         ):
+            return None
+        if term >= self.affordable:
+            fit.notes["short_of_memory"] = 1
+            log.warning(
+                "the data need more than %d spectral term(s), but memory is short: see --memory", term
+            )
             return None
         planes = torch.cat([fit.sky.planes, torch.zeros_like(model)[None]])
         return Sky(planes, components), replace(data, planes=term + 1)

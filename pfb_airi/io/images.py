@@ -9,6 +9,7 @@ import numpy as np
 from astropy.io.fits import Header
 
 from pfb_airi.core import ARCSEC, Array, Band
+from pfb_airi.defaults import briggs_parameter
 from pfb_airi.io.atomic import Stage, staged
 from pfb_airi.io.claims import Claim, claiming, current_claim
 from pfb_airi.io.finding import find_bands, find_combined, find_stokes  # noqa: F401
@@ -75,10 +76,10 @@ def restore_as_dirty(prefix: Path) -> None:
 def _weighting_cards(options: dict[str, Any]) -> dict[str, tuple[Any, str]]:
     if "weight" not in options:
         return {}
-    scheme, robust = options["weight"]
+    scheme = options["weight"][0]
     cards: dict[str, tuple[Any, str]] = {"WEIGHTNG": (scheme, "imaging weights")}
     if scheme == "briggs":
-        cards["ROBUST"] = options["robust"] if robust is None else robust, "Briggs parameter"
+        cards["ROBUST"] = briggs_parameter(options["weight"], options["robust"]), "Briggs parameter"
     if options["taper"]:
         cards["UVTAPER"] = options["taper"] / ARCSEC, "[arcsec] FWHM of the taper's beam"
     return cards

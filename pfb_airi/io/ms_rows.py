@@ -1,11 +1,12 @@
 """Choosing the rows of a Measurement Set by scan and by time."""
 
+import math
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
-from pfb_airi.core import DAY, Array, utc
+from pfb_airi.core import DAY, Array, TimeRange, utc
 from pfb_airi.io.ms_fields import NothingSelected
 from pfb_airi.io.ms_tables import open_table
 
@@ -17,7 +18,7 @@ class RowSelection(Protocol):
     @property
     def scans(self) -> list[range] | None: ...
     @property
-    def time_range(self) -> tuple[float, float] | None: ...
+    def time_range(self) -> TimeRange | None: ...
     @property
     def intervals(self) -> list[range] | None: ...
 
@@ -27,10 +28,10 @@ def integration_count(path: Path) -> int:
         return len(np.unique(table.getcol("TIME")))
 
 
-def _dated(start: float, end: float, times: Array) -> Spans:
+def _dated(span: TimeRange, times: Array) -> Spans:
     """Times of day are taken on the first day on which they have not passed before the data begin."""
-    shift = DAY * np.ceil((times[0] - end - SLACK) / DAY) if start < 2 * DAY else 0
-    return [(float(start + shift), float(end + shift))]
+    day = math.ceil((times[0] - span.end - SLACK) / DAY) if span.day is None else span.day
+    return [(day * DAY + span.start, day * DAY + span.end)]
 
 
 def _conditions(table: Any, selection: RowSelection) -> list[tuple[str, Spans]]:
@@ -41,7 +42,7 @@ def _conditions(table: Any, selection: RowSelection) -> list[tuple[str, Spans]]:
     if selection.time_range or selection.intervals:
         times = np.unique(table.getcol("TIME"))
     if selection.time_range:
-        found.append(("TIME", _dated(*selection.time_range, times)))
+        found.append(("TIME", _dated(selection.time_range, times)))
     if selection.intervals:
         parts = (times[span.start : span.stop].tolist() for span in selection.intervals)
         found.append(("TIME", [(part[0], part[-1]) for part in parts if part]))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -101,6 +102,10 @@ class RegionSelection:
     path: Path
     image: Plane
 
+    def __reduce__(self) -> tuple[type, tuple[Path, Plane]]:
+        return RegionSelection, (self.path, self.image)  # a dask worker draws its own `pixels`
+
+    @cached_property
     def pixels(self) -> Array:
         """Whether each pixel that `image.read` returns is selected."""
         stored = self.image.as_stored()

@@ -27,43 +27,52 @@ class LargeScales:
     leave broad errors that the model takes for faint emission.
     """
 
-    corner: tuple[slice, Tensor, slice]  # the low frequencies of the fine grid's transform
+    corner: tuple[Tensor, slice]  # the low frequencies of the fine grid's transform
     window: Tensor  # applied on the way to the coarse grid and on the way back
     margins: list[int]  # cells of the padding that lie before the image
     convolve: Convolution
 
-    def __call__(self, transform: Tensor) -> Tensor:
-        coarse = torch.fft.irfft2(transform[self.corner] * self.window).roll(self.margins, (1, 2))
+    def __call__(self, transforms: Sequence[Tensor]) -> Tensor:
+        corners = torch.stack([transform[self.corner] for transform in transforms])
+        coarse = torch.fft.irfft2(corners * self.window).roll(self.margins, (1, 2))
         result = self.convolve(coarse).roll([-cells for cells in self.margins], (1, 2))
         return torch.fft.rfft2(result) * self.window
 
 
 class Convolution:
-    """A periodic convolution on a grid of `shape`, with real `spectra` [v, u >= 0]."""
+    """A periodic convolution on a grid of `shape`, with real `spectra` [v, u >= 0].
+
+    The two axes are transformed in turn, so that rows which are only padding are left out. The transforms
+    are then held column by column, and so are the spectra.
+    """
 
     def __init__(self, spectra: Pairs, shape: tuple[int, int], large: LargeScales | None = None) -> None:
-        # Each is held once for the real and once for the imaginary part, which makes the product quick.
-        self.spectra = {pair: torch.stack([values, values], dim=-1) for pair, values in spectra.items()}
+        self.spectra = {pair: values.T.contiguous().T for pair, values in spectra.items()}
         self.shape, self.large = shape, large
 
-    def _multiplied(self, transform: Tensor) -> Tensor:
-        parts = torch.view_as_real(transform)
-        if len(parts) == 1:
-            return torch.view_as_complex(parts.mul_(self.spectra[0, 0]))
-        result = torch.empty_like(parts)
-        for plane, total in enumerate(result):
-            torch.mul(parts[0], self.spectra[0, plane], out=total)
-            for other in range(1, len(parts)):
-                total.addcmul_(parts[other], self.spectra[min(plane, other), max(plane, other)])
-        return torch.view_as_complex(result)
+    def _transform(self, plane: Tensor) -> Tensor:
+        return torch.fft.fft(torch.fft.rfft(plane, self.shape[1]).T, self.shape[0]).T
+
+    def _response(
+        self, transforms: list[Tensor], plane: int, broad: Tensor | None, size: torch.Size
+    ) -> Tensor:
+        total = transforms[0] * self.spectra[0, plane]
+        for other in range(1, len(transforms)):
+            total.addcmul_(transforms[other], self.spectra[min(plane, other), max(plane, other)])
+        if self.large and broad is not None:
+            total[self.large.corner] += broad[plane]
+        total = torch.fft.ifft(total.T).T[: size[0]]
+        return torch.fft.irfft(total, self.shape[1])[:, : size[1]]
 
     def __call__(self, planes: Tensor) -> Tensor:
-        transform = torch.fft.rfft2(planes, self.shape)
-        broad = self.large(transform) if self.large else 0
-        transform = self._multiplied(transform)
-        if self.large:
-            transform[self.large.corner] += broad
-        return torch.fft.irfft2(transform, self.shape)[:, : planes.shape[1], : planes.shape[2]]
+        transforms, size = [self._transform(plane) for plane in planes], planes.shape[1:]
+        broad = self.large(transforms) if self.large else None
+        if len(planes) == 1:
+            return self._response(transforms, 0, broad, size)[None]
+        result = planes.new_empty(planes.shape)
+        for plane in range(len(planes)):
+            result[plane] = self._response(transforms, plane, broad, size)
+        return result
 
 
 @dataclass(frozen=True)
@@ -106,7 +115,7 @@ def psf_spectrum(psf: Tensor, shape: tuple[int, int], reach: float, flat: float)
         windows.append(_window(indices[-1] / (half + 1), flat))
     y, x = indices[0][:, None], indices[1]
     kernel[y, x] = psf[y + psf.shape[0] // 2, x + psf.shape[1] // 2] * windows[0][:, None] * windows[1]
-    return torch.fft.rfft2(kernel).real
+    return torch.fft.rfft2(kernel).real.contiguous()
 
 
 def whole_convolution(psfs: Pairs, image_shape: tuple[int, ...]) -> Convolution:
@@ -152,11 +161,11 @@ def tapered_convolution(psfs: Pairs, reach: float, coarse_psfs: Callable[[int, i
     kept = torch.fft.fftfreq(shape[0], 1 / shape[0], device=psf.device).round().long()
     coarse = coarse_psfs(2 * shape[0], 2 * shape[1])
     large = LargeScales(
-        (slice(None), kept, slice(shape[1] // 2 + 1)),
+        (kept, slice(shape[1] // 2 + 1)),
         share[kept, : shape[1] // 2 + 1].sqrt(),
         [(count - side // COARSE) // 2 for count, side in zip(shape, psf.shape, strict=True)],
         whole_convolution({pair: values * COARSE**2 for pair, values in coarse.items()}, shape),
     )
-    return Convolution(
-        {pair: values * (1 - share) for pair, values in spectra.items()}, (rows, columns), large
-    )
+    for values in spectra.values():
+        values.mul_(1 - share)
+    return Convolution(spectra, (rows, columns), large)

@@ -8,8 +8,6 @@ CELLS = 256  # on a side of the uv grid
 # Rings of spatial frequency in cycles per pixel: octaves, then half octaves around the beam.
 RINGS = 2.0 ** np.array([-7, -6, -5, -4, -3.5, -3, -2.5, -2, -1.5, -1])
 FEATURES = 3 * (len(RINGS) + 1)
-# Below this frequency, at most this share of the noise's variance is taken to be thermal.
-LARGE_SCALES, LARGE_SCALE_THERMAL_SHARE = 2.0**-6, 0.7
 
 
 def uv_density(u: Array, v: Array, weight: Array, cells: int = CELLS) -> Array:
@@ -42,16 +40,3 @@ def describe(signal: Array, noise: Array) -> Array:
 def noise_with_errors(signal: Array, thermal: Array, share: Array | float) -> Array:
     """The spectrum of noise of which this `share` is thermal. The rest, like gain errors, has the PSF's."""
     return signal + (thermal - signal) * share
-
-
-def describe_with_errors(signal: Array, thermal: Array, level: float) -> Array:
-    """`describe` for a noise level that is `level` times the thermal one.
-
-    The excess is put down to calibration errors, which do not average down where samples are dense.
-    The shortest baselines are always given some: their thermal noise is tiny, but in real data they
-    suffer most from interference and from emission outside the image.
-    """
-    frequency = np.fft.fftfreq(len(signal))
-    largest = np.hypot(frequency, frequency[:, None]) < LARGE_SCALES
-    share = np.minimum(np.where(largest, LARGE_SCALE_THERMAL_SHARE, 1), level**-2.0)
-    return describe(signal, noise_with_errors(signal, thermal, share))

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from pfb_airi.core import LIGHT_SPEED, Array, Direction
+from pfb_airi.core import DAY, LIGHT_SPEED, Array, Direction
 from pfb_airi.errors import InputError
 from pfb_airi.operators.rephase import in_frame
 
@@ -12,7 +12,7 @@ ON_EARTH = ("TOPOCENT", "GEOCENTR")  # in these frames a line drifts with time
 FRAMES = (*ON_EARTH, "BARYCENT", "LSRK")
 # LSRK is defined by the Sun's moving through it at 20 km/s towards 18h, +30 degrees of B1900.
 _SOLAR_SPEED, _SOLAR_APEX = 20e3, Direction(math.radians(270.959542), math.radians(30.004667))
-_DAY, _MJD_ZERO = 86400.0, 2400000.5
+_MJD_ZERO = 2400000.5
 _EARTH_SPIN = 7.292115e-5  # radians per second
 # Terrestrial time is this many seconds ahead of UTC since 2017. Each second of error is only 6 mm/s, so
 # no table of leap seconds or of the Earth's orientation is needed.
@@ -32,11 +32,11 @@ def _velocity(time: Array, position: Position | None, frame: str) -> Array:
         return np.tile(-_SOLAR_SPEED * _SOLAR_APEX.axes()[2] * (frame == "LSRK"), (len(time), 1))
     import erfa  # astropy's library of fundamental astronomy, which has its ephemeris built in
 
-    terrestrial = _MJD_ZERO, (time + _AHEAD_OF_UTC) / _DAY
+    terrestrial = _MJD_ZERO, (time + _AHEAD_OF_UTC) / DAY
     # The unwrapped function does not warn of dates before 1900, which simulations often have.
-    velocity = erfa.ufunc.epv00(*terrestrial)[1]["v"] * (erfa.DAU / _DAY)
+    velocity = erfa.ufunc.epv00(*terrestrial)[1]["v"] * (erfa.DAU / DAY)
     if frame == "TOPOCENT" and position is not None:
-        sky_to_earth = erfa.c2t00b(*terrestrial, _MJD_ZERO, time / _DAY, 0.0, 0.0)
+        sky_to_earth = erfa.c2t00b(*terrestrial, _MJD_ZERO, time / DAY, 0.0, 0.0)
         velocity += np.cross([0, 0, _EARTH_SPIN], position) @ sky_to_earth
     return velocity
 

@@ -75,6 +75,10 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def _as_list(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
+
+
 def build[T](options: type[T], given: dict[str, Any]) -> T:
     """Check and parse values as the user gave them; None means unset."""
     declarations = declared(options)
@@ -89,7 +93,7 @@ def build[T](options: type[T], given: dict[str, Any]) -> T:
             raise InputError(f"{flag(name)} is required")
         try:
             if declaration.many:
-                items = value if isinstance(value, list | tuple) else [] if value is None else [value]
+                items = _as_list(value)
                 values[name] = [declaration.convert(value := item) for item in items]
             else:
                 values[name] = None if value is None else declaration.convert(value)
@@ -102,8 +106,7 @@ def as_typed(given: dict[str, Any]) -> list[str]:
     """The words of a command line that gives these values."""
     words = []
     for name, value in given.items():
-        items = value if isinstance(value, list | tuple) else [] if value is None else [value]
-        texts = [str(item).lower() if isinstance(item, bool) else str(item) for item in items]
+        texts = [str(item).lower() if isinstance(item, bool) else str(item) for item in _as_list(value)]
         words += [flag(name), *texts] if texts else []
     return words
 

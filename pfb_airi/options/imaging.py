@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pfb_airi.core import Beam
+from pfb_airi.defaults import MOST_SPECTRAL_TERMS
 from pfb_airi.options import parsers
 from pfb_airi.options.common import NUMBERS, Budgeted, Prefix, Threads
 from pfb_airi.options.declare import REQUIRED, option
@@ -95,7 +96,7 @@ class Solving(Budgeted):
     spectral_terms: int | None = option(
         "int",
         "Terms of the smooth spectrum; 1 is flat. Default: as many as the data need.",
-        parse=between(1, 8),
+        parse=between(1, MOST_SPECTRAL_TERMS),
     )
     join_bands: str = option(
         "str",
@@ -184,7 +185,8 @@ class Solving(Budgeted):
 class Denoising:
     denoiser: str = option(
         "str",
-        "shelf, universal, a .safetensors file from `train`, or a CSV shelf of `noise level,path` rows.",
+        "shelf or universal, which both name the shipped network; a .safetensors file from `train`; or a "
+        "CSV shelf of `noise level,path` rows.",
         "shelf",
         may_be_file=True,
     )

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from datetime import date
 from typing import Any
 
-from pfb_airi.core import ARCSEC, DAY, LIGHT_SPEED, MJD_ZERO, Beam, Direction
+from pfb_airi.core import ARCSEC, DAY, LIGHT_SPEED, MJD_ZERO, Beam, Direction, TimeRange
 
 _ANGLES = {
     **dict.fromkeys(("arcsec", "asec", '"', "″"), ARCSEC),
@@ -61,8 +61,8 @@ def memory(text: Any) -> float:
     return positive(_quantity(spelled, _BYTES, "16GB or 500MB")[0])
 
 
-def _instant(text: str) -> float:
-    """Seconds from the start of MJD 0, or, without a date, from midnight."""
+def _instant(text: str) -> tuple[int | None, float]:
+    """The day as an MJD, if a date is given, and the seconds from midnight."""
     match = re.fullmatch(
         r"(?:(\d{4})[-/](\d\d?)[-/](\d\d?)[T/ ])?(\d\d?):([0-5]\d)(?::([0-5]\d(?:\.\d*)?))?Z?", text.strip()
     )
@@ -70,20 +70,19 @@ def _instant(text: str) -> float:
         raise ValueError(
             "expected two UTC times, such as 10:00~11:30 or 2024-03-01T10:00:00~2024-03-01T11:30:00"
         )
-    days = (date(*map(int, match.group(1, 2, 3))) - MJD_ZERO.date()).days if match[1] else 0
-    return days * DAY + int(match[4]) * 3600 + int(match[5]) * 60 + float(match[6] or 0)
+    day = (date(*map(int, match.group(1, 2, 3))) - MJD_ZERO.date()).days if match[1] else None
+    return day, int(match[4]) * 3600 + int(match[5]) * 60 + float(match[6] or 0)
 
 
-def time_range(text: Any) -> tuple[float, float]:
-    """The first and the last `_instant`. An end without a date is the next such time after the start."""
+def time_range(text: Any) -> TimeRange:
+    """An end without a date is the next such time after the start."""
     first, _, last = str(text).partition("~")
-    start, end = _instant(first), _instant(last)
-    if end < 2 * DAY:
-        end += start // DAY * DAY
-        end += DAY * (end < start)
-    elif start < 2 * DAY or end < start:
+    (day, start), (last_day, end) = _instant(first), _instant(last)
+    if last_day is None:
+        return TimeRange(day, start, end + DAY * (end < start))
+    if day is None or (end := end + DAY * (last_day - day)) < start:
         raise ValueError("the start needs a date, and must come before the end")
-    return start, end
+    return TimeRange(day, start, end)
 
 
 def baseline(text: Any) -> tuple[float, bool]:

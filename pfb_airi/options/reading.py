@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from pfb_airi.core import Direction
+from pfb_airi.core import Direction, TimeRange
 from pfb_airi.options import parsers
 from pfb_airi.options.common import NUMBERS, Threads
 from pfb_airi.options.declare import REQUIRED, option
@@ -39,7 +39,7 @@ class Selection:
     scans: list[range] | None = option(
         "str", "Scan numbers, such as 1,4~9. Default: all.", parse=parsers.indices, cab_type=NUMBERS
     )
-    time_range: tuple[float, float] | None = option(
+    time_range: TimeRange | None = option(
         "str",
         "First and last UTC time, such as 10:00~11:30 or 2024-03-01T22:00:00~2024-03-02T01:00:00.",
         parse=parsers.time_range,

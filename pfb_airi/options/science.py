@@ -74,8 +74,8 @@ class UncertaintyOptions(AiriOptions):
     )
     ensemble: list[Path] = option(
         "file",
-        "Denoiser for the mean and standard deviation; repeat for two or more. Default: three from the "
-        "shelf, of which two are those that are compared.",
+        "Denoiser for the mean and standard deviation; repeat for two or more. Default: the two that "
+        "are compared.",
         many=True,
     )
 

@@ -17,16 +17,25 @@ PACE = 0.6  # the offset follows this much more slowly than the logits do, or `G
 
 def _compact_sources(model: Tensor, noise_level: float) -> Tensor:
     """Extended emission is left out: on scales that no baseline measures, nothing would push back."""
-    blocks = F.avg_pool2d(model[None, None], BLOCK, ceil_mode=True)
+    rows, columns = model.shape[-2:]
+    blocks = F.avg_pool2d(model.reshape(-1, 1, rows, columns), BLOCK, ceil_mode=True)
     around = F.avg_pool2d(F.pad(blocks, (1, 1, 1, 1), "replicate"), 3, 1)
     least = around.mul_(CONTRAST).add_(FAINTEST * noise_level)
-    return model > F.interpolate(least, scale_factor=BLOCK)[0, 0, : model.shape[0], : model.shape[1]]
+    return model > F.interpolate(least, scale_factor=BLOCK)[..., :rows, :columns].reshape(model.shape)
 
 
 def revised_debias(
-    debias: Tensor | None, model: Tensor, stepped: Tensor, noise_level: float, noise: float, weight: float
+    debias: Tensor | None,
+    model: Tensor,
+    stepped: Tensor,
+    noise_level: float,
+    noise: float | Tensor,
+    weight: float | Tensor,
 ) -> Tensor:
-    """One step of the offset's running mean. `stepped` is `model` plus a residual with an rms of `noise`."""
-    excess = (stepped - model).mul_(model.sign()).sub_(SIGNIFICANT * noise).clamp_(0, LARGEST * noise)
-    wanted = excess.mul_(_compact_sources(model.abs(), noise_level)).mul_(GAIN)
+    """One step of the offset's running mean. `stepped` is `model` plus a residual with an rms of `noise`.
+
+    The images are [y, x], or a batch of them, [B, 1, y, x].
+    """
+    excess = (stepped - model).mul_(model.sign()).div_(noise).sub_(SIGNIFICANT).clamp_(0, LARGEST)
+    wanted = excess.mul_(_compact_sources(model.abs(), noise_level)).mul_(GAIN * noise)
     return wanted.mul_(PACE * weight) if debias is None else debias.lerp_(wanted, PACE * weight)

@@ -42,8 +42,9 @@ def over_facets(
                 k = cut[0].shape[-1] // part.shape[-1]
                 if index == len(results):
                     shape = 1, part.shape[1], height // k, width // k
+                    layout, first_device = torch.channels_last, images[0].device
                     results.append(
-                        torch.empty(shape, device=images[0].device, memory_format=torch.channels_last)
+                        torch.empty(shape, dtype=part.dtype, device=first_device, memory_format=layout)
                     )
                 inner = part[..., (top - y) // k : (bottom - y) // k, (left - x) // k : (right - x) // k]
                 results[index][..., top // k : bottom // k, left // k : right // k] = inner

@@ -2,8 +2,8 @@
 
 The network chooses from an image that is a round old, and left alone the two can chase each other
 round a bright source. So the solver uses a running mean of the network's logits. Once the fit has
-stopped improving, new logits get less and less weight, and then the denoiser is frozen: the network is
-no longer run, and the solver goes on with one fixed, non-expansive map.
+stopped improving, it takes their plain mean over a few rounds, and then the denoiser is frozen: the network
+is no longer run, and the solver goes on with one fixed, non-expansive map.
 """
 
 import math
@@ -14,10 +14,13 @@ from torch import Tensor
 
 from pfb_airi.interfaces import Saved
 
-DAMPING = 0.5  # the weight of new logits in the running mean while the fit still improves
-# Their weights in the rounds that do not improve the fit. After the last, the denoiser is frozen.
-FINAL_WEIGHTS = (DAMPING, DAMPING, DAMPING, DAMPING, 0.256, 4 / 27)
+FREEZING_ROUNDS = 6  # rounds that do not improve the fit, after which the denoiser is frozen
 IMPROVEMENT = 0.95  # a round improves the fit if it cuts the residual's norm to less than this share
+
+
+def weight_of_new_logits[Count: (int, Tensor)](stalled_rounds: Count) -> float | Tensor:
+    """A half while the fit improves, and then 1/3, 1/4 and so on, which gives a plain mean."""
+    return 1 / (1 + stalled_rounds + (stalled_rounds == 0))
 
 
 @dataclass
@@ -37,11 +40,11 @@ class Freezing:
             self.best_misfit = min(misfit, self.best_misfit)
         else:
             self.stalled_rounds, self.best_misfit = 0, math.inf
-        if self.stalled_rounds <= len(FINAL_WEIGHTS):
+        if self.stalled_rounds <= FREEZING_ROUNDS:
             self.frozen_model = None
-            return FINAL_WEIGHTS[max(self.stalled_rounds - 1, 0)]
+            return float(weight_of_new_logits(self.stalled_rounds))
         if self.frozen_model is None:
-            self.frozen_model = model
+            self.frozen_model = model.clone()  # a view would keep the other planes in memory
         return 0.0
 
     def add(self, logits: list[Tensor], weight: float) -> None:

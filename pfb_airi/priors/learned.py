@@ -15,7 +15,7 @@ from pfb_airi.priors.conditions import conditions
 from pfb_airi.priors.debiasing import revised_debias
 from pfb_airi.priors.freezing import Freezing
 from pfb_airi.priors.mirrors import ORIENTATIONS
-from pfb_airi.priors.pedestal import pedestal_threshold
+from pfb_airi.priors.pedestal import haze_threshold, pedestal_heights, pedestal_threshold
 from pfb_airi.priors.planes import FixedDenoiser
 from pfb_airi.priors.runner import Hardware, Runner
 from pfb_airi.priors.shelf import Member, nearest_below
@@ -101,9 +101,10 @@ class LearnedPrior:
 
     def _shrinkage(self, model: Tensor, noise: NoiseLevel) -> Shrinkage:
         freezing, padded, level = self.freezing, self.runner.padded, noise.current
-        shrinkage = Shrinkage.from_logits(freezing.logits, level, noise.continuation)
+        shrinkage = Shrinkage.from_logits(freezing.logits, level)
         scaled = padded(model if freezing.frozen_model is None else freezing.frozen_model) / level
-        extra = pedestal_threshold(scaled, shrinkage.keep, self.coverage.shortest_baseline, noise.excess)
+        heights = pedestal_heights(self.coverage.shortest_baseline, noise.excess)
+        extra = pedestal_threshold(scaled, *heights).add_(haze_threshold(shrinkage.keep))
         shrinkage.threshold.add_(extra, alpha=level)
         if freezing.debias is not None:
             shrinkage.threshold.addcmul_(padded(freezing.debias), shrinkage.keep, value=-1)

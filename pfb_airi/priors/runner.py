@@ -68,7 +68,8 @@ class Runner:
     ) -> list[Tensor]:
         """A compact network's choice for a model, [y, x], and the gradient step from it.
 
-        The network takes another orientation at each `turn`.
+        The network takes another orientation at each `turn`. There are ten logits for each pixel, so they
+        are kept in half precision, which holds a gain to within a percent.
         """
         turn %= ORIENTATIONS
         if turn not in self.mirrored_networks:
@@ -80,6 +81,7 @@ class Runner:
         def choose(image: Tensor, before: Tensor) -> list[Tensor]:
             context = torch.from_numpy(conditions)[None].to(image.device), image.new_full((1,), continuation)
             step = (image - before).div_(noise_level)
-            return networks[image.device](image / noise_level, step, *context, self.hardware.low_precision)
+            logits = networks[image.device](image / noise_level, step, *context, self.hardware.low_precision)
+            return [part.half() for part in logits]
 
         return self._facets(choose, self.padded(stepped), self.padded(model))

@@ -123,11 +123,15 @@ def _read_csv(path: Path) -> list[Member]:
     return members
 
 
+def shipped() -> list[Member]:
+    """The network that makes our images, and one that was trained independently, to compare it with."""
+    return [Member.from_file(SHIPPED / f"{name}.safetensors") for name in ("airi", "independent")]
+
+
 def open_shelf(choice: str) -> list[Member]:
     """The members that `--denoiser` allows, by ascending noise level."""
-    if choice in ("shelf", "universal"):
-        members = sorted(Member.from_file(path) for path in SHIPPED.glob("*.safetensors"))
-        return members if choice == "shelf" else members[:1]
+    if choice in ("shelf", "universal"):  # one compact network serves every dynamic range
+        return shipped()[:1]
     path = Path(choice).expanduser().absolute()
     if not path.is_file():
         raise InputError(f"--denoiser {choice}: expected shelf, universal or an existing file")

@@ -7,10 +7,9 @@ from torch import Tensor
 
 from pfb_airi.priors import frame
 
-# All are in units of the noise level.
+# Both are in noise levels, and are part of what the weights in a denoiser file mean.
 MAX_THRESHOLD = 4.0  # that the network can choose
 DROPPED_THRESHOLD = 0.1  # added where pixels are dropped, so that empty sky is exactly zero
-CONTINUATION_THRESHOLD = 0.1  # added while the noise level falls, or sidelobes would grow into a pedestal
 
 
 @dataclass(frozen=True)
@@ -26,14 +25,11 @@ class Shrinkage:
     threshold: Tensor
 
     @staticmethod
-    def from_logits(
-        logits: list[Tensor], noise_level: float | Tensor, continuation: float | Tensor = 1.0
-    ) -> Shrinkage:
+    def from_logits(logits: list[Tensor], noise_level: float | Tensor) -> Shrinkage:
         """The shrinkage that a `CompactNetwork` asks for, in the units of `noise_level`."""
-        *gains, pixels = (part.sigmoid() for part in logits)
+        gains, pixels = [part.sigmoid() for part in logits[:-1]], logits[-1].float().sigmoid()
         drop, threshold = F.pixel_shuffle(pixels.contiguous(), 2).split(1, dim=1)
         threshold = (threshold * MAX_THRESHOLD).add_(drop, alpha=DROPPED_THRESHOLD)
-        threshold.add_(CONTINUATION_THRESHOLD * (1 - 1 / continuation))
         return Shrinkage(gains, 1 - drop, threshold.mul_(noise_level))
 
     def smooth(self, image: Tensor) -> Tensor:

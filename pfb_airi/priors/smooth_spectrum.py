@@ -11,7 +11,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -41,7 +40,10 @@ def _spread(values: Tensor, side: int, shape: Sequence[int]) -> Tensor:
 
 
 def _ratio_filter(image: Tensor, noise_level: float, unit: float) -> Callable[[Tensor], Tensor]:
-    """A Wiener filter for a plane that is `image` times `unit` times a field with `INDEX_SCATTER`."""
+    """A Wiener filter for a plane that is `image` times `unit` times a field with `INDEX_SCATTER`.
+
+    It works in place.
+    """
     gains = {
         side: _pooled(image.square(), side).add_((noise_level / (scatter * unit)) ** 2).reciprocal_()
         for side, scatter in INDEX_SCATTER
@@ -89,19 +91,18 @@ class SmoothSpectrum:
         if len(model) == 1:
             return FixedDenoiser(lambda planes: denoise_image(planes[0])[None], denoise_image.step_size)
         ratios = self._expected_ratios(model, noise.current)
+        guide = model[0].clone()  # a view would keep the other planes in memory
         filters = [
-            _ratio_filter(model[0], noise.current, self.basis.per_power(term))
-            for term in range(1, len(model))
+            _ratio_filter(guide, noise.current, self.basis.per_power(term)) for term in range(1, len(model))
         ]
 
         def denoise(planes: Tensor) -> Tensor:
             image = denoise_image(planes[0])
             emission = image != 0
-            further = [
-                smooth(plane - ratio * planes[0]).mul_(emission).add_(ratio * image)
-                for plane, ratio, smooth in zip(planes[1:], ratios, filters, strict=True)
-            ]
-            return torch.stack([image, *further])
+            for plane, ratio, smooth in zip(planes[1:], ratios, filters, strict=True):
+                smooth(plane.sub_(ratio * planes[0])).mul_(emission).add_(ratio * image)
+            planes[0] = image
+            return planes
 
         return FixedDenoiser(denoise, denoise_image.step_size)
 

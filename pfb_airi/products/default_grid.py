@@ -2,7 +2,7 @@
 
 import logging
 import math
-from dataclasses import replace
+from collections.abc import Callable
 
 import numpy as np
 from scipy import fft
@@ -15,7 +15,7 @@ from pfb_airi.errors import InputError
 from pfb_airi.io import stores
 from pfb_airi.io.stores import VisStore
 from pfb_airi.operators import coverage
-from pfb_airi.operators.weighting import Weighting
+from pfb_airi.operators.weighting import Length, Weighting
 from pfb_airi.products.beams import fit_beam
 
 log = logging.getLogger(__name__)
@@ -26,16 +26,14 @@ LARGEST_SIZE = 4096  # for one pointing
 MOSAIC_EDGE = 0.1  # the power down to which a mosaic's grid holds every pointing's beam
 
 
-def _longest_baseline(vis: VisStore, weighting: Weighting) -> float:
+def longest_baseline(vis: VisStore, max_uv: Length | None, taper: float | None) -> float:
     """Of those that get any weight, in wavelengths."""
     limits = [vis.longest_baseline]
-    if weighting.max_uv:
+    if max_uv:
         top = max(band.frequency + band.bandwidth / 2 for band in vis.bands)
-        limits.append(weighting.max_uv[0] * (1 if weighting.max_uv[1] else top / LIGHT_SPEED))
-    if weighting.taper:
-        limits.append(math.sqrt(-math.log(TAPER_EDGE) / 2) * FWHM / (math.pi * weighting.taper))
-    if not min(limits):
-        raise InputError("no baseline has a length on the sky, so there is nothing to image")
+        limits.append(max_uv[0] * (1 if max_uv[1] else top / LIGHT_SPEED))
+    if taper:
+        limits.append(math.sqrt(-math.log(TAPER_EDGE) / 2) * FWHM / (math.pi * taper))
     return min(limits)
 
 
@@ -65,19 +63,19 @@ def _psf_core(vis: VisStore, weighting: Weighting) -> Array | None:
     if not (filled := np.flatnonzero(density)).size:
         return None
     u, v = weighting.cell_frequencies(filled)
-    taper = weighting.tapered(np.hypot(u, v) / weighting.geometry.cell)
-    weights = density[filled] * weighting.factors(density)[filled] * taper
+    weights = density[filled] * weighting.factors(density)[filled] * weighting.taper_of_cells(filled)
     return fft.fftshift(fft.ifft2(coverage.uv_density(u / 2, v / 2, weights)).real) if weights.any() else None
 
 
 def default_geometry(
     vis: VisStore,
-    weighting: Weighting,
+    weighting_on: Callable[[Geometry], Weighting],
+    longest: float,
     pointings: Pointings | None,
     size: tuple[int, int] | None,
     cell: float | None,
 ) -> Geometry:
-    """Fill in whichever of `size` and `cell` is None. The `weighting`'s own geometry is not used."""
+    """Fill in whichever of `size` and `cell` is None. `longest` is the `longest_baseline`."""
 
     def with_cell(cell: float) -> Geometry:
         return Geometry(*size or _size(vis, pointings, cell), cell, vis.observation.centre)
@@ -85,10 +83,12 @@ def default_geometry(
     if size and cell:
         return with_cell(cell)
     if not cell:
-        fringe = 1 / _longest_baseline(vis, weighting)
+        if not longest:
+            raise InputError("no baseline has a length on the sky, so there is nothing to image")
+        fringe = 1 / longest
         cell = default_cell(fringe)
         for _ in range(2):  # Briggs weights, and so the beam, depend a little on the grid
-            if (psf := _psf_core(vis, replace(weighting, geometry=with_cell(cell)))) is None:
+            if (psf := _psf_core(vis, weighting_on(with_cell(cell)))) is None:
                 break
             beam = fit_beam(psf, cell / 2).minor
             if abs(beam / cell - PIXELS_PER_BEAM) < 0.25:

@@ -69,7 +69,7 @@ class Layer:
         if self.pixels is None:
             return np.zeros((0, *self.grid.shape), np.float32)
         planes = sky.read(self.pixels, is_companion=self.pixels.path != self.grid.path)
-        return planes * sky.seen(self.region.pixels()) if self.region else planes
+        return planes * sky.seen(self.region.pixels) if self.region else planes
 
     def within(self, region: RegionSelection) -> Layer:
         """A component counts whole if its centre is inside."""
@@ -120,7 +120,7 @@ class ChannelLayer:
         return replace(self, region=region)
 
     def add_to(self, total: Array, block: Block) -> None:
-        mask = self.region.pixels() if self.region else None
+        mask = self.region.pixels if self.region else None
         lowest, highest = (block.frequency * factor for factor in (block.doppler.min(), block.doppler.max()))
         for plane, (low, high) in zip(self.planes, self.edges, strict=True):
             channels = slice(np.searchsorted(highest, low), np.searchsorted(lowest, high))

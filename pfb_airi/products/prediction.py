@@ -194,16 +194,17 @@ class SkyModel:
                 layers.append(Layer(first, None, outside, self.table.series[images.MFS].at(frequency)))
         return layers
 
+    @cached_property
+    def _region(self) -> RegionSelection | None:
+        return RegionSelection(self.regions, self.planes[0]) if self.regions else None
+
     def layers(self, spectrum: Spectrum, frequency: Array, smooth: bool) -> list[Layer | ChannelLayer]:
         """The parts whose sum is the model in these channels."""
         layers = self._whole_layers(spectrum, frequency, smooth)
-        if not self.regions:
+        if not (region := self._region):
             return layers
-        region = RegionSelection(self.regions, self.planes[0])
         layers = [layer.within(region) for layer in layers]
-        if not (
-            region.pixels().any() or any(isinstance(one, Layer) and len(one.components) for one in layers)
-        ):
+        if not (region.pixels.any() or any(isinstance(one, Layer) and len(one.components) for one in layers)):
             raise InputError(f"no region of {self.regions} holds any of the model's pixels or sources")
         return layers
 

@@ -36,7 +36,7 @@ def read_mask(path: Path | None, geometry: Geometry) -> Array | None:
 
         header = sky_header(geometry)
         header.update(NAXIS=2, NAXIS1=geometry.width, NAXIS2=geometry.height)
-        if not (mask := RegionSelection(path, Plane(Path("the image"), header)).pixels()).any():
+        if not (mask := RegionSelection(path, Plane(Path("the image"), header)).pixels).any():
             raise InputError(f"no region of the mask {path} holds a pixel of the image")
         return mask
     (plane := Plane.open(path)).require_grid(geometry)

@@ -39,6 +39,7 @@ from pfb_airi.priors.runner import Hardware
 from pfb_airi.priors.smooth_spectrum import SmoothSpectrum
 from pfb_airi.products.starting_model import read_starting_model
 from pfb_airi.runs.job import Job
+from pfb_airi.runs.memory import planes_within_budget
 from pfb_airi.sky import Components, Sky
 from pfb_airi.solver.forward_backward import Method, Solver
 from pfb_airi.solver.noise_model import NoiseModel
@@ -139,7 +140,10 @@ def _refiners(job: Job, data: VisibilityTerm, compact: CompactSources, signed: b
         refiners.append(direct := DirectFit(compact.baselines))
         if wide := search_grid(data, compact.baselines):
             refiners.append(OutsideSources(direct, wide, max(robust_rms(compact.psf), 1e-5)))
-    return refiners if job.spectral_terms else [*refiners, MoreTerms(compact.baselines.width)]
+    if not job.spectral_terms:
+        affordable = planes_within_budget(job.algorithm, data.geometry, data.band.samples, job.options)
+        refiners.append(MoreTerms(compact.baselines.width, affordable))
+    return refiners
 
 
 def _is_signed(job: Job, dirty: Array, noise: float) -> bool:

@@ -7,22 +7,19 @@ from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any
 
-from pfb_airi.algorithms import Algorithm
 from pfb_airi.cluster import Cluster, connect
-from pfb_airi.core import Geometry
-from pfb_airi.data.blocks import gridding_bytes
 from pfb_airi.io import gains, images
 from pfb_airi.io.atomic import write_json
 from pfb_airi.io.claims import current_claim
 from pfb_airi.io.stores import GridStore
 from pfb_airi.operators.devices import choose_devices
 from pfb_airi.options.declare import recorded
-from pfb_airi.options.imaging import Solving, UsaraOptions
+from pfb_airi.options.imaging import UsaraOptions
 from pfb_airi.priors.shelf import Member
-from pfb_airi.resources import require_memory
 from pfb_airi.runs.deconvolution import solve_band
 from pfb_airi.runs.job import Job
 from pfb_airi.runs.joined import solve_jointly
+from pfb_airi.runs.memory import check_memory
 from pfb_airi.runs.messages import logged
 from pfb_airi.runs.polarisation import with_polarisation
 from pfb_airi.runs.results import KINDS, other_files, write_results
@@ -31,26 +28,6 @@ from pfb_airi.version import VERSION
 
 log = logging.getLogger(__name__)
 SUMMARY_VERSION = 1
-PLANE_BYTES = 70  # for each pixel of each further spectral term
-
-
-def check_memory(
-    algorithm: Algorithm, geometry: Geometry, samples: int, bands: int, options: Solving
-) -> None:
-    """Joined bands have one solver, with at least two planes. Otherwise each local worker has a solver."""
-    joined, workers = (
-        bands > 1 and options.join_bands != "false" and not algorithm.published,
-        options.workers or 1,
-    )
-    planes = options.spectral_terms or 1 + joined
-    solver = (algorithm.bytes_per_pixel + PLANE_BYTES * (planes - 1)) * geometry.pixels
-    needed = solver * (1 if joined else min(bands, workers)) + gridding_bytes(geometry, samples) * min(
-        bands, workers
-    )
-    job = f"{algorithm.name} on {geometry.width} x {geometry.height} pixels"
-    require_memory(
-        needed, job, "use a smaller --size or fewer --workers, or a larger machine", options.memory
-    )
 
 
 @contextmanager

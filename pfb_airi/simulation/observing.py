@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pfb_airi.core import Array, Direction
+from pfb_airi.core import DAY, Array, Direction
 from pfb_airi.data.blocks import block_samples
 from pfb_airi.io.ms_create import Antennas
 from pfb_airi.io.stores import Observation
@@ -19,7 +19,7 @@ from pfb_airi.simulation.on_grid import OnGridSky
 Sky = LifelikeSky | OnGridSky
 TRANSIT = 5097513600.0  # MJD seconds
 SIDEREAL_RATE = 7.2921159e-5  # radians a second
-EARTH_ANGLE = math.tau * (0.7790572732640 + 1.00273781191135448 * (TRANSIT / 86400 - 51544.5))  # at transit
+EARTH_ANGLE = math.tau * (0.7790572732640 + 1.00273781191135448 * (TRANSIT / DAY - 51544.5))  # at transit
 
 
 @dataclass(frozen=True)

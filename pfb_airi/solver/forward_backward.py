@@ -9,7 +9,6 @@ import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -20,13 +19,14 @@ from pfb_airi.interfaces import (
     ComponentSteps,
     Constraint,
     DataTerm,
+    Denoiser,
     Fit,
     Hessian,
     Prior,
     Refiner,
 )
 from pfb_airi.sky import Sky
-from pfb_airi.solver.minor_cycle import Map, damp_small_scale_momentum, run_round
+from pfb_airi.solver.minor_cycle import Map, run_round
 from pfb_airi.solver.noise_model import NoiseModel
 from pfb_airi.solver.norms import rms
 from pfb_airi.solver.schedule import Schedule
@@ -60,10 +60,15 @@ class Method:
         return planes
 
 
-def _stepping_components(steps: ComponentSteps, residual_of: Map, planes: Tensor) -> Tensor:
-    """The residual of the planes and the components, which take their own step on it."""
-    steps.step(residual := residual_of(steps.added_to(planes)))
-    return residual
+@dataclass(frozen=True)
+class _Round:
+    """What is chosen, and what is found, at the start of a round."""
+
+    denoiser: Denoiser
+    steps: ComponentSteps | None
+    residual: Tensor | None  # of its first iteration, if that is known
+    misfit: float  # the rms of the residual
+    lagging: bool  # whether some source is far from fitted
 
 
 class Solver:
@@ -84,7 +89,6 @@ class Solver:
         if method.refiners:
             solver._start_continuation()  # they judge what is significant by it
             solver._refine()
-            solver._correct_approximation()
             noise.continuation = 1.0
         solver._start_continuation()
         return solver
@@ -101,50 +105,50 @@ class Solver:
             return self._major_cycle()
         if not self.approximation and age >= SHORTEST_REVIEW:
             return self._major_cycle()
-        residual_of = self._residual_function()
-        residual = residual_of(state.sky.planes) if self.approximation or age else state.residual.clone()
+        residual = self._present_residual()
         if self.approximation and age and self._needs_exact_residual(residual, age):
-            del residual, residual_of
+            del residual
             return self._major_cycle()
         if self.method.fitter and (sky := self.method.fitter.revise(self._fit(residual))):
             self._move_to(replace(sky, planes=self.method.constrained(sky.planes)))
-            residual_of = self._residual_function()
-            residual = residual_of(state.sky.planes)
-        return self._minor_round(residual, residual_of)
+            del sky, residual
+            residual = self._present_residual()
+        current = self._begin_round(residual)
+        del residual  # which the denoiser was chosen from, and which would otherwise last through the round
+        return self._minor_round(current)
 
-    def _minor_round(self, residual: Tensor, residual_of: Map) -> None:
-        state, schedule, prior = self.state, self.method.schedule, self.method.prior
-        before, noise, misfit = state.sky.planes, state.noise.level, rms(residual[0])
+    def _begin_round(self, residual: Tensor) -> _Round:
+        state, schedule, misfit = self.state, self.method.schedule, rms(residual[0])
         steps = self.method.fitter.begin(self._fit(residual)) if self.method.fitter else None
-        if steps:
-            residual_of = partial(_stepping_components, steps, residual_of)
         lagging = bool(steps) and float(residual[0].abs().max()) > LAGGING * self._current_noise
-        if schedule.damp_small_scales and prior.adapting:
-            state.previous = damp_small_scale_momentum(before, state.previous)
         # Without momentum, the first iteration starts from the sky whose residual is at hand.
         known = None if schedule.momentum or steps else residual.clone()
-        stepped = residual.mul_(schedule.step_size).add_(before)
-        denoiser = prior.denoiser(before, stepped, noise, self.method.constraints)
+        stepped = residual.mul_(schedule.step_size).add_(state.planes)
+        denoiser = self.method.prior.denoiser(
+            state.planes, stepped, state.noise.level, self.method.constraints
+        )
+        return _Round(denoiser, steps, known, misfit, lagging)
+
+    def _minor_round(self, current: _Round) -> None:
+        state, schedule, noise = self.state, self.method.schedule, self.state.noise.level
+        denoiser, steps = current.denoiser, current.steps
+        tracked = len(self.method.constraints)  # the further planes follow these
+        before = state.planes[:tracked] / noise.final
         count = min(schedule.round, state.stopping.max_iterations - state.iteration)
         run = state.iteration - state.restarted_at
         momenta = [schedule.momentum_after(run + index) * state.accelerated for index in range(count)]
-        planes, state.previous = run_round(
-            before, state.previous, residual_of, denoiser, momenta, schedule, denoiser.step_size, known
-        )
+        residual_of = self._residual_function(steps)
+        run_round(state, residual_of, denoiser, momenta, schedule, denoiser.step_size, current.residual)
         if denoiser.step_size not in (None, schedule.step_size):  # a part of a step may break a constraint
-            planes = self.method.constrained(planes)
-        state.sky = Sky(planes, steps.result() if steps else state.sky.components)
-        tracked = len(self.method.constraints)  # the further planes follow these
-        just_corrected = state.iteration == state.checked_at
+            state.planes = self.method.constrained(state.planes)
+        if steps:
+            state.sky = Sky(state.planes, steps.result())
         state.iteration += count
-        state.stopping.record(
-            planes[:tracked] / noise.final, before[:tracked] / noise.final, count, len(state.sky.components)
-        )
-        self._note_round(misfit, noise.current)
-        # After a large correction the noise level waits a round, or the sky would take the errors in.
-        # It also waits every other round while a source is so badly fitted that its sidelobes would pass
-        # for emission at a lower level.
-        state.waited = (just_corrected and state.trust.was_far_off) or (lagging and not state.waited)
+        state.stopping.record(state.planes[:tracked] / noise.final, before, count, len(state.sky.components))
+        self._note_round(current.misfit, noise.current)
+        # The noise level waits every other round while a source is so badly fitted that its sidelobes would
+        # pass for emission at a lower level.
+        state.waited = current.lagging and not state.waited
         state.noise.descend(1 if state.waited else schedule.continuation_decay, state.iteration)
 
     def _major_cycle(self) -> None:
@@ -156,11 +160,8 @@ class Solver:
             self._undo_cycle()
         else:
             state.checked_sky, state.residual, state.checked_at = state.sky, residual, state.iteration
-        if verdict is not Verdict.SAFE:
-            return self._take_more_care()
-        refined = self._refine()
-        self._correct_approximation()
-        return self._review(refined)
+        del residual  # a refiner may replace it
+        return self._review(self._refine()) if verdict is Verdict.SAFE else self._take_more_care()
 
     # Minor cycles
 
@@ -175,27 +176,47 @@ class Solver:
             state.previous = torch.cat([previous, sky.planes[count:]])
         state.sky = sky
 
-    def _flattened(self, sky: Sky[Tensor]) -> Tensor:
-        drawn = self.data.draw(sky.components)
-        return sky.planes if drawn is None else drawn.add_(sky.planes)
-
     def _load_approximation(self) -> None:
         self.approximation = None  # frees its memory before the next is made
         self.approximation = self.data.approximation(self.state.trust.rank)
-        self._correct_approximation()
 
-    def _correct_approximation(self) -> None:
-        """Find the dirty image with which the approximation gives the exact residual at the checked sky."""
-        if self.approximation:
-            self.dirty = self.state.residual + self.approximation(self._flattened(self.state.checked_sky))
+    def _components_change(self) -> tuple[Tensor, Tensor]:
+        """Since the last major cycle, drawn as pixels: their flat indices, and their values."""
+        drawn = [self.data.draw(sky.components) for sky in (self.state.sky, self.state.checked_sky)]
+        now, then = (self.state.planes.new_zeros(()) if part is None else part for part in drawn)
+        change = (now - then).flatten()
+        indices = change.nonzero()[:, 0]
+        return indices, change[indices]
 
-    def _residual_function(self) -> Map:
-        """The residual as a function of the planes, with the components as they are now."""
-        components, hessian = self.state.sky.components, self.approximation
-        if hessian is None:
-            return lambda planes: self.data.residual(Sky(planes, components))
-        drawn = self.data.draw(components)
-        return lambda planes: self.dirty - hessian(planes if drawn is None else planes + drawn)
+    def _change(self, planes: Tensor, of_components: tuple[Tensor, Tensor]) -> Tensor:
+        """A sky less that of the last major cycle, as pixels."""
+        change = planes - self.state.checked_sky.planes
+        change.view(-1).index_add_(0, *of_components)
+        return change
+
+    def _residual_function(self, steps: ComponentSteps | None = None) -> Map:
+        """The residual as a function of the planes. The components take their `steps` on each result."""
+        state, hessian, components = self.state, self.approximation, self.state.sky.components
+        moved = self._components_change() if hessian else None
+
+        def residual_of(planes: Tensor) -> Tensor:
+            planes = steps.added_to(planes) if steps else planes
+            if hessian and moved:
+                planes = self._change(planes, moved)
+                residual = torch.sub(state.residual, hessian(planes), out=planes)
+            else:
+                residual = self.data.residual(Sky(planes, components))
+            if steps:
+                steps.step(residual)
+            return residual
+
+        return residual_of
+
+    def _present_residual(self) -> Tensor:
+        state = self.state
+        if state.sky is state.checked_sky:
+            return state.residual.clone()
+        return self._residual_function()(state.planes)
 
     def _needs_exact_residual(self, residual: Tensor, age: int) -> bool:
         """Whether the approximation has drifted too far, or a decision waits for an exact residual."""
@@ -206,11 +227,6 @@ class Solver:
             return True
         if not noise.is_final:
             return False
-        # After a large correction another must come before the denoiser is frozen, or it would be
-        # frozen on the approximation's errors.
-        unchecked = state.checked_at <= noise.changed_at + length and self.method.prior.adapting
-        if unchecked and not state.trust.was_accurate and age >= 3 * length:
-            return state.iteration - noise.changed_at >= 2 * length
         if noise.is_confirmed:
             return age >= SHORTEST_REVIEW and self._is_still
         return age >= 3 * length and state.stopping.is_nearly_still
@@ -243,7 +259,7 @@ class Solver:
             return Verdict.HARMFUL
         if self.approximation is None:
             return Verdict.SAFE
-        step = self._flattened(state.sky) - self._flattened(state.checked_sky)
+        step = self._change(state.planes, self._components_change())
         return state.trust.judge(
             step, self.approximation(step), state.residual - residual, self._current_noise
         )

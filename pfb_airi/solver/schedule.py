@@ -25,7 +25,6 @@ class Schedule:
     # Tseng's form, x <- momentum x + D(z - momentum x). For a norm's proximal operator it has the same
     # fixed points, and it stays stable when that operator is only one step of its dual.
     averaged: bool = False
-    damp_small_scales: bool = False  # see `minor_cycle.damp_small_scale_momentum`
     # The first noise level is the larger of these shares of the first residual's peak and of its rms.
     peak_share: float = 0.0
     sidelobe_share: float = 0.0

@@ -32,6 +32,14 @@ class State:
     notes: dict[str, float] = field(default_factory=dict)  # see `Fit`
     history: list[dict[str, float]] = field(default_factory=list)  # one entry for each round
 
+    @property
+    def planes(self) -> Tensor:
+        return self.sky.planes
+
+    @planes.setter
+    def planes(self, planes: Tensor) -> None:
+        self.sky = Sky(planes, self.sky.components)
+
     def saved(self) -> Saved:
         parts = {name: vars(getattr(self, name)) for name in ("noise", "stopping", "trust")}
         for name in ("sky", "checked_sky"):

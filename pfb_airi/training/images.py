@@ -33,7 +33,7 @@ def _faint_field(rng: np.random.Generator, size: int) -> Array:
     return field * log_uniform(rng, 0.03, 3)
 
 
-def procedural(rng: np.random.Generator, size: int, peak: float) -> Array:
+def procedural(rng: np.random.Generator, size: int, peak: float, faint_share: float = FAINT_FIELD) -> Array:
     """A sky in units of the noise level. Some have no compact sources, as when the solver has fitted them."""
     kind = str(rng.choice(SKY_KINDS, p=KIND_SHARES))
     if rng.random() < EXTENDED_ONLY:
@@ -42,7 +42,7 @@ def procedural(rng: np.random.Generator, size: int, peak: float) -> Array:
         add_halo(rng, sky, peak, 1.0, kind)
     else:
         sky = procedural_sky(rng, size, peak, 1.0, kind)
-    if rng.random() < FAINT_FIELD:
+    if rng.random() < faint_share:
         sky = sky + _faint_field(rng, size).clip(max=peak) * (1 - sky / peak)
     return sky.astype(np.float32)
 

@@ -72,8 +72,8 @@ class Trainer:
         self.generator = torch.Generator().manual_seed(int(self.rng.integers(2**31)))
         if isinstance(network, CompactNetwork):
             groups = make_groups(self.rng, recipe.steps, recipe.batch_pixels, processes)
-            supply = Supply(groups, skies, 1 / recipe.noise_level)
-            orders = supply.orders(self.rng, recipe.steps - done, recipe.fine_tuning)
+            supply = Supply(groups, skies, 1 / recipe.noise_level, recipe.fine_tuning)
+            orders = supply.orders(self.rng, recipe.steps - done)
             self.deliveries = in_processes(supply.fill, orders, processes)
             self.pools = [Pool(group, recipe.fine_tuning, device) for group in groups]
         self.network = network.to(device)

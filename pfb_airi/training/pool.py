@@ -18,10 +18,11 @@ from torch import Tensor
 from pfb_airi.core import Array
 from pfb_airi.priors.compact import CompactNetwork
 from pfb_airi.priors.constraints import Positive
-from pfb_airi.priors.freezing import DAMPING
+from pfb_airi.priors.debiasing import revised_debias
+from pfb_airi.priors.freezing import FREEZING_ROUNDS, IMPROVEMENT, weight_of_new_logits
+from pfb_airi.priors.pedestal import pedestal_threshold
 from pfb_airi.priors.shrinkage import Shrinkage
-from pfb_airi.solver.minor_cycle import damp_small_scale_momentum, run_round
-from pfb_airi.training import corrections
+from pfb_airi.solver.minor_cycle import Pair, run_round
 from pfb_airi.training.loss import image_loss, refinement_loss, saturation_gradient, variance_gradients
 from pfb_airi.training.replay import Replay
 from pfb_airi.training.supply import Group, Order
@@ -31,8 +32,9 @@ from pfb_airi.training.supply import Group, Order
 ADJOINT_LEAK = 0.007
 SATURATION = 0.5  # the weight of `saturation_gradient`
 DIVERGED = 1e3  # a problem starts again if its image grows to this many times the true peak
-PROGRESS = ("x", "x_before", "u", "u_before", "debias")  # the images that are zero in a new problem
-Fields = dict[str, Tensor]  # each has a row for each problem: see `Supply.fill`, and `PROGRESS`
+# What is zero in a new problem: images, and then numbers. `best_fit` is one over the smallest misfit.
+IMAGES, NUMBERS = ("x", "x_before", "u", "u_before", "debias"), ("stalled_rounds", "best_fit")
+Fields = dict[str, Tensor]  # each has a row for each problem: see `Supply.fill`, `IMAGES` and `NUMBERS`
 
 
 def convolve(image: Tensor, spectrum: Tensor) -> Tensor:
@@ -52,14 +54,15 @@ class Pool:
     """The problems of one group, and how far each has come.
 
     The network's gains are capped only in fine-tuning, since a capped gain has no gradient to learn from.
-    The solver's `corrections` wait for fine-tuning too.
+    The solver's debiasing and its penalty on a pedestal wait for fine-tuning too.
     """
 
     def __init__(self, group: Group, fine_tuning: bool, device: torch.device) -> None:
         self.group, self.schedule, self.fine_tuning, self.device = group, group.schedule, fine_tuning, device
         zeros = partial(torch.zeros, device=device)
         self.given: Fields = {}
-        self.progress = {name: zeros(group.places, 1, group.size, group.size) for name in PROGRESS}
+        self.progress = {name: zeros(group.places, 1, group.size, group.size) for name in IMAGES}
+        self.progress |= {name: zeros(group.places, 1, 1, 1) for name in NUMBERS}
         self.rounds = zeros(group.places, 1, 1, 1)  # that each problem has had
         self.logits: list[Tensor] = []  # each problem's running mean, with the channels last
         self.typical_gradient = zeros(())
@@ -87,17 +90,17 @@ class Pool:
 
     def _advance(self, batch: Fields, shrinkage: Shrinkage, dirty: Tensor) -> tuple[Tensor, Tensor]:
         """One round of x and of u. Returns the losses, and the new images after a gradient step."""
-        x, x_before, u, u_before = (batch[name] for name in ("x", "x_before", "u", "u_before"))
+        images, u, u_before = Pair(batch["x"], batch["x_before"]), batch["u"], batch["u_before"]
         signal, momenta, positive = batch["signal"], [batch["momentum"]] * self.schedule.round, Positive()
         with torch.no_grad():
-            x, x_before = run_round(
-                x,
-                damp_small_scale_momentum(x, x_before),
+            run_round(
+                images,
                 lambda image: dirty - convolve(image, signal),
                 lambda image: positive.shrink(shrinkage.filtered(image), shrinkage.threshold),
                 momenta,
                 self.schedule,
             )
+        x, x_before = images.planes, images.previous
         result, sky, level = x.clone().requires_grad_(), batch["sky"], batch["level"]
         dirty_error = convolve(result - sky, signal) / batch["noise_rms"]
         beam_error = _at_beam(result - sky, batch["beam"]) / batch["flux_noise"]
@@ -114,12 +117,19 @@ class Pool:
         batch |= {"x": x, "x_before": x_before, "u": u, "u_before": u_before}
         return loss.detach(), convolve(x, unmeasured).add_(dirty)
 
-    def _damped(self, logits: list[Tensor], rounds: Tensor) -> list[Tensor]:
+    def _weight(self, batch: Fields, step: Tensor) -> Tensor:
+        """Of each problem's new logits, as `Freezing` sets it."""
+        fit, final = 1 / torch.linalg.vector_norm(step, dim=(1, 2, 3), keepdim=True), batch["level"] == 1
+        batch["stalled_rounds"] += final & (IMPROVEMENT * fit <= batch["best_fit"])
+        batch["best_fit"] = fit.maximum(batch["best_fit"]) * final
+        return torch.as_tensor(weight_of_new_logits(batch["stalled_rounds"].clamp(max=FREEZING_ROUNDS)))
+
+    def _averaged(self, logits: list[Tensor], rounds: Tensor, weight: Tensor) -> list[Tensor]:
         """Each problem's running mean of the logits, as the solver keeps it."""
         parts, means = [part.detach().movedim(1, -1) for part in logits], []
         self.logits = self.logits or [part.new_zeros(self.group.places, *part.shape[1:]) for part in parts]
         for part, kept in zip(parts, self.logits, strict=True):
-            kept[self.chosen] = mean = kept[self.chosen].lerp_(part, DAMPING).where(rounds > 0, part)
+            kept[self.chosen] = mean = kept[self.chosen].lerp_(part, weight).where(rounds > 0, part)
             means.append(mean.movedim(-1, 1))
         return means
 
@@ -139,13 +149,14 @@ class Pool:
         model, step = batch["x"] / level, (dirty - convolve(batch["x"], batch["signal"])) / level
         stepped = model + step
         logits = network(stepped, step, batch["conditions"], level.flatten(), low_precision, self.fine_tuning)
-        leaves = [part.requires_grad_() for part in self._damped(logits, batch["rounds"])]
-        shrinkage = Shrinkage.from_logits(leaves, level, continuation=level)
+        weight = self._weight(batch, step)
+        leaves = [part.requires_grad_() for part in self._averaged(logits, batch["rounds"], weight)]
+        shrinkage = Shrinkage.from_logits(leaves, level)
         if self.fine_tuning:
-            debias = corrections.debias(batch["debias"], model, step, batch["noise_rms"]) * (level == 1)
-            extra = corrections.pedestal(model, shrinkage.keep, batch["pedestal"]) - debias * shrinkage.keep
+            debias = revised_debias(batch["debias"], model, stepped, 1.0, batch["noise_rms"], weight)
+            batch["debias"] = debias = debias * (level == 1)
+            extra = pedestal_threshold(model, *batch["pedestal"].split(1, dim=1)) - debias * shrinkage.keep
             shrinkage = replace(shrinkage, threshold=shrinkage.threshold + extra * level)
-            batch["debias"] = debias
         loss, noisy = self._advance(batch, shrinkage, dirty)
 
         unclipped = shrinkage.filtered(noisy) - shrinkage.threshold

@@ -12,14 +12,17 @@ from pfb_airi.fitting.least_squares import Baselines
 from pfb_airi.operators import coverage
 from pfb_airi.operators.weighting import briggs_factor
 from pfb_airi.priors.conditions import conditions
+from pfb_airi.priors.pedestal import pedestal_heights
 from pfb_airi.simulation import arrays
 from pfb_airi.simulation.skies import log_uniform
-from pfb_airi.training.corrections import pedestal_numbers
 from pfb_airi.training.sources import drawn, sources_in_pixels
 
 SIZES = (64, 128, 256)
 # Shares of the problems. Most of those whose noise level was raised have the errors that raised it.
 WITH_SOURCES, RAISED, MISCALIBRATED, RAISED_MISCALIBRATED = 0.6, 0.2, 0.15, 0.7
+# Of the fine-tuning problems: those with large errors that the noise level does not allow for yet. The solver
+# finds such errors in the residual, so the network must leave them there, and not take them for a faint sky.
+UNANNOUNCED, UNANNOUNCED_ERRORS = 0.2, (1.5, 8)
 SkyMaker = Callable[[np.random.Generator, int, float], Array]  # (generator, size, peak) -> sky
 
 
@@ -31,7 +34,7 @@ class Sampling:
     noise: dict[int, Array]
     conditions: Array
     baselines: Baselines
-    pedestal: Array  # see `pedestal_numbers`
+    pedestal: tuple[float, float]  # see `pedestal_heights`
     raised: bool = False  # whether the noise level is above the thermal one
 
     @property
@@ -45,7 +48,7 @@ def white_sampling() -> Sampling:
     flat = {size: np.ones((size, size // 2 + 1), np.float32) for size in SIZES}
     white = np.ones((coverage.CELLS, coverage.CELLS), np.float32)
     return Sampling(
-        flat, flat, conditions(white, white, 1), Baselines.of(white, white), pedestal_numbers(0, 1)
+        flat, flat, conditions(white, white, 1), Baselines.of(white, white), pedestal_heights(0, 1)
     )
 
 
@@ -86,7 +89,7 @@ def random_sampling(rng: np.random.Generator) -> Sampling:
     level = log_uniform(rng, 1, 5) if rng.random() < RAISED else 1
     noise = {size: coverage.noise_with_errors(signal[size], noise[size], level**-2.0) for size in SIZES}
     response, thermal = (gain * planes[coverage.CELLS] for planes in spectra)
-    pedestal = pedestal_numbers(float(np.hypot(u, v).min()), level)
+    pedestal = pedestal_heights(float(np.hypot(u, v).min()), level)
     return Sampling(
         signal,
         noise,
@@ -113,7 +116,9 @@ def _calibration_errors(rng: np.random.Generator, visibilities: Array, clustered
     return errors / max(errors.std(), 1e-30)
 
 
-def draw_problem(rng: np.random.Generator, sky: Array, sampling: Sampling) -> dict[str, Array]:
+def draw_problem(
+    rng: np.random.Generator, sky: Array, sampling: Sampling, fine_tuning: bool = False
+) -> dict[str, Array]:
     """The fields of one problem.
 
     It may have calibration errors, and compact sources between the pixels besides the `sky`.
@@ -121,7 +126,8 @@ def draw_problem(rng: np.random.Generator, sky: Array, sampling: Sampling) -> di
     """
     signal, noise = sampling.signal[len(sky)], sampling.noise[len(sky)]
     miscalibrated = rng.random() < (RAISED_MISCALIBRATED if sampling.raised else MISCALIBRATED)
-    if (miscalibrated or rng.random() < len(sky) / max(SIZES)) and sky.min() < 0.1:
+    unannounced = fine_tuning and not sampling.raised and rng.random() < UNANNOUNCED
+    if (miscalibrated or unannounced or rng.random() < len(sky) / max(SIZES)) and sky.min() < 0.1:
         signal, noise = signal.copy(), noise.copy()
         signal[0, 0] = noise[0, 0] = 0  # as in a whole image, no baseline measures the mean
     measured, noise_rms = fft.rfft2(sky) * signal, noise.mean() ** 0.5
@@ -132,7 +138,10 @@ def draw_problem(rng: np.random.Generator, sky: Array, sampling: Sampling) -> di
     dirty = fft.irfft2(measured)
     scale = rng.uniform(0.9, 1.1) if rng.random() < 0.9 else rng.random()  # noise levels are estimates
     dirty += scale * _coloured_noise(rng, noise)
-    if miscalibrated:
+    if unannounced:
+        errors = _calibration_errors(rng, signal if rng.random() < 0.5 or sky.max() < 10 else measured, False)
+        dirty += errors * (log_uniform(rng, *UNANNOUNCED_ERRORS) * noise_rms)
+    elif miscalibrated:
         elsewhere = rng.random() < 0.25 or sky.max() < 10  # their cause is a bright source outside this sky
         clustered = not elsewhere and rng.random() < 0.7
         errors = _calibration_errors(rng, signal if elsewhere else measured, clustered)
@@ -146,5 +155,5 @@ def draw_problem(rng: np.random.Generator, sky: Array, sampling: Sampling) -> di
         "noise_rms": np.full((1, 1, 1), noise_rms),
         "flux_noise": np.full((1, 1, 1), flux_noise),
         "beam": np.full((1, 1, 1), sampling.baselines.width / FWHM),
-        "pedestal": sampling.pedestal,
+        "pedestal": np.reshape(sampling.pedestal, (2, 1, 1)),
     }

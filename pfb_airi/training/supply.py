@@ -119,9 +119,10 @@ class Supply:
     groups: list[Group]
     skies: SkyMaker
     dynamic_range: float
+    fine_tuning: bool
 
-    def orders(self, rng: np.random.Generator, steps: int, fine_tuning: bool) -> Iterator[Order]:
-        shares = np.repeat(FINE_TUNING_SHARES if fine_tuning else SIZE_SHARES, NORM_GROUPS) / NORM_GROUPS
+    def orders(self, rng: np.random.Generator, steps: int) -> Iterator[Order]:
+        shares = np.repeat(FINE_TUNING_SHARES if self.fine_tuning else SIZE_SHARES, NORM_GROUPS) / NORM_GROUPS
         rounds_left, schedule = [np.zeros(group.places) for group in self.groups], AIRI.schedule
         for index in rng.choice(len(self.groups), steps, p=shares).tolist():
             left = rounds_left[index]
@@ -141,7 +142,7 @@ class Supply:
     ) -> dict[str, Any]:
         sky = self.skies(rng, group.size, peak) * (rng.random() > 0.04)  # some are empty
         sampling = group.samplings[rng.integers(len(group.samplings))]
-        fields = draw_problem(rng, sky, sampling)
+        fields = draw_problem(rng, sky, sampling, self.fine_tuning)
         numbers = {
             "momentum": AIRI.schedule.for_norm(sampling.operator_norm).momentum,
             "conditioning": conditioning(sampling.operator_norm),

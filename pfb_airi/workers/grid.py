@@ -16,6 +16,7 @@ from pfb_airi.data.measurement import Measurement
 from pfb_airi.data.mosaic import Pointings
 from pfb_airi.data.polarised import check_stokes, to_sensitivity_of_i
 from pfb_airi.data.weights import BandWriter
+from pfb_airi.defaults import briggs_parameter
 from pfb_airi.errors import InputError
 from pfb_airi.io import images, stores
 from pfb_airi.io.atomic import Stage
@@ -26,7 +27,7 @@ from pfb_airi.io.stores import GridStore, VisStore
 from pfb_airi.operators.weighting import Weighting
 from pfb_airi.options.declare import recorded
 from pfb_airi.options.imaging import Gridding, GridOptions
-from pfb_airi.products.default_grid import default_geometry
+from pfb_airi.products.default_grid import default_geometry, longest_baseline
 from pfb_airi.products.primary_beam import check_pointings
 from pfb_airi.products.psf_beams import psf_beams
 from pfb_airi.progress import MOST_LOGGED, progress
@@ -50,14 +51,16 @@ def _pointings(vis: VisStore, beam: str | None) -> Pointings | None:
 
 
 def _weighting(options: Gridding, geometry: Geometry) -> Weighting:
-    scheme, robust = options.weight
-    robust = options.robust if robust is None else robust
+    scheme, robust = options.weight[0], briggs_parameter(options.weight, options.robust)
     return Weighting(geometry, scheme, robust, options.taper, options.min_uv, options.max_uv)
 
 
 def choose_geometry(vis: VisStore, options: Gridding) -> Geometry:
-    weighting, pointings = _weighting(options, Geometry(0, 0, 0)), _pointings(vis, mosaic_beam(vis, options))
-    return default_geometry(vis, weighting, pointings, options.size, options.scale)
+    pointings = _pointings(vis, mosaic_beam(vis, options))
+    longest = longest_baseline(vis, options.max_uv, options.taper)
+    return default_geometry(
+        vis, partial(_weighting, options), longest, pointings, options.size, options.scale
+    )
 
 
 def _make_images(store: GridStore, cluster: Cluster | None, index: int, threads: int) -> dict[str, Array]:

@@ -19,6 +19,7 @@ from pfb_airi.products.primary_beam import check_choice
 from pfb_airi.products.starting_model import open_starting_model
 from pfb_airi.runs import results, solving
 from pfb_airi.runs.job import check_lines, check_selfcal, read_mask
+from pfb_airi.runs.memory import check_memory
 from pfb_airi.workers import grid, init, restore
 
 
@@ -46,7 +47,7 @@ def run(options: imaging.ImageOptions) -> dict[str, Any]:
     if not options.scheduler:
         choose_devices(options.device)
         if options.size:
-            solving.check_memory(algorithm, Geometry(*options.size, 0.0), 0, options.bands or 2, options)
+            check_memory(algorithm, Geometry(*options.size, 0.0), 0, options.bands or 2, options)
 
     existed = vis.exists()
     timings = {"init": init.run(narrow(options, InitOptions, vis=vis))["seconds"]}
@@ -60,9 +61,7 @@ def run(options: imaging.ImageOptions) -> dict[str, Any]:
         check_lines(options, bands, options.stokes)
         if not options.scheduler:
             geometry = grid.choose_geometry(store, options)
-            solving.check_memory(
-                algorithm, geometry, max(band.samples for band in store.bands), bands, options
-            )
+            check_memory(algorithm, geometry, max(band.samples for band in store.bands), bands, options)
             options = replace(options, size=(geometry.width, geometry.height), scale=geometry.cell)
             read_mask(options.mask, geometry)
             if options.initial_model:

@@ -33,7 +33,7 @@ MAPS = {
     "alpha": ("Spectral index", "alpha"),
     "alpha-error": ("Error of the spectral index", "error"),
     "error": ("Error of the model", "Jy/beam"),
-    "uncertainty": ("Model uncertainty", "|universal - shelf| / noise level"),
+    "uncertainty": ("Model uncertainty", "difference of two denoisers / noise level"),
     "std": ("Standard deviation over denoisers", "Jy/pixel"),
     "image-pb": ("Restored, corrected for the primary beam", "Jy/beam"),
     "sensitivity": ("Sensitivity of the mosaic", "relative to the best"),

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from collections import deque
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from pfb_airi.resources import available_threads
 from pfb_airi.signals import deferred_termination
 from pfb_airi.training import images
 from pfb_airi.training.loop import Recipe, Trainer
+from pfb_airi.training.problems import SkyMaker
 from pfb_airi.training.validation import validate
 from pfb_airi.version import VERSION
 
@@ -73,8 +75,10 @@ def run(options: TrainOptions) -> dict[str, Any]:
         bool(options.initial),
         options.batch_pixels or BATCH_PIXELS[device.type],
     )
-    skies = (
-        images.from_folder(options.images, options.exponentiation) if options.images else images.procedural
+    # Fine-tuning leaves out the faint fields. With them, more peaks of the noise entered the model.
+    generated = partial(images.procedural, faint_share=0.0) if options.initial else images.procedural
+    skies: SkyMaker = (
+        images.from_folder(options.images, options.exponentiation) if options.images else generated
     )
     settings: dict[str, Any] = {"version": VERSION, **vars(recipe), "skies": "procedural"}
     if options.images:

@@ -19,7 +19,7 @@ from pfb_airi.operators.noise import robust_rms
 from pfb_airi.options.declare import narrow, recorded
 from pfb_airi.options.imaging import AiriOptions
 from pfb_airi.options.science import UncertaintyOptions
-from pfb_airi.priors.shelf import Member, open_shelf
+from pfb_airi.priors.shelf import Member, open_shelf, shipped
 from pfb_airi.products.beams import convolve_with_psf
 from pfb_airi.products.errors import error_map, hidden_emission, write_samples
 from pfb_airi.products.model_image import whole_image
@@ -34,7 +34,6 @@ log = logging.getLogger(__name__)
 KINDS = ("uncertainty", "mean", "std")
 ERROR_KINDS = ("error", "samples")
 FEWEST_SAMPLES = 4
-ENSEMBLE = 3  # the number of the shelf's denoisers that are used if --ensemble gives none
 
 
 class _Runs:
@@ -73,23 +72,11 @@ def _band(
     # Each of the later runs has that noise level from the start, and a single network.
     found = runs.solve(shelf).summary
     noise_level = found["final_noise_level"]
-    others = [member for member in shelf if member.checksum != found["denoiser_sha256"]]
-    first = runs.solve([member for member in shelf if member not in others][:1], noise_level)
-    note = None
-    if others[0] != shelf[0]:
-        same, rival = shelf[0].path.name, others[0].path.name
-        note = f"the shelf and universal strategies both chose {same}, so it is compared with {rival}"
-        log.warning("band %d: %s", runs.band, note)
-    second = runs.solve(others[:1], noise_level)
-    if not ensemble:  # those trained for the dynamic ranges nearest to this one
-        chosen = first.summary["denoiser_noise_level"]
-        nearest = sorted(
-            others[1:],
-            key=lambda member: (member.noise_level > chosen, abs(np.log(member.noise_level / chosen))),
-        )
-        members = [first, second, *(runs.solve([member], noise_level) for member in nearest[: ENSEMBLE - 2])]
-    else:
-        members = [runs.solve([member], noise_level) for member in ensemble]
+    chosen = next(member for member in shelf if member.checksum == found["denoiser_sha256"])
+    # The paper compares a shelf's choice with its first, universal network. Ours stand in if there is none.
+    rival = next(member for member in (*shelf, *shipped()) if member.checksum != chosen.checksum)
+    first, second = (runs.solve([member], noise_level) for member in (chosen, rival))
+    members = [runs.solve([member], noise_level) for member in ensemble] or [first, second]
     frequency = job.store.bands[band].frequency
     one, other, *models = (whole_image(solution.model, frequency) for solution in (first, second, *members))
     difference = np.abs(other - one) / np.float32(noise_level)
@@ -99,7 +86,6 @@ def _band(
         "noise_level": noise_level,
         "shelf": first.summary["denoiser"],
         "compared_with": second.summary["denoiser"],
-        "note": note,
         "ensemble": [member.summary["denoiser"] for member in members],
         "converged": all(solution.summary["converged"] for solution in runs.done.values()),
         "percent_within_noise": _percent(difference < 1),
@@ -145,11 +131,6 @@ def _write_errors(stage: Stage, job: Job, samples: ErrorSamples) -> None:
 def run(options: UncertaintyOptions) -> dict[str, Any]:
     store, shelf = GridStore.open(options.grid), open_shelf(options.denoiser)
     ensemble = [Member.from_file(path) for path in options.ensemble]
-    if len({member.checksum for member in shelf}) < 2:
-        raise InputError(
-            "--denoiser must be a shelf of two or more different networks, so that there is something to "
-            "compare"
-        )
     if ensemble and len({member.checksum for member in ensemble}) < max(2, len(ensemble)):
         raise InputError("--ensemble needs two or more networks, all different")
     if 0 < options.samples < FEWEST_SAMPLES:
@@ -190,7 +171,7 @@ def run(options: UncertaintyOptions) -> dict[str, Any]:
         for band, planes in images.with_mfs(store, maps):
             for kind, plane in zip(KINDS, planes, strict=True):
                 cards = (
-                    {"BUNIT": "", "BTYPE": "|universal - shelf| / noise level"}
+                    {"BUNIT": "", "BTYPE": "difference of two denoisers / noise level"}
                     if kind == "uncertainty"
                     else {"BUNIT": MODEL_UNIT}
                 )
