@@ -255,7 +255,7 @@ cabs:
         default: 3000
       tolerance:
         info: 'The run may stop once the model changes by less than this fraction in an iteration; 0 runs every
-          iteration. Default: 3e-4 for AIRI and 1e-4 for uSARA, or up to 2.5 times less if the weights are very
+          iteration. Default: 1e-3 for AIRI and 1e-4 for uSARA, or up to 2.5 times less if the weights are very
           uneven; 1e-5 with --plain.'
         dtype: float
       fits-mask:

@@ -40,7 +40,7 @@ AIRI = Algorithm(
     "airi",
     Schedule(
         round=8,
-        tolerance=3e-4,
+        tolerance=1e-3,
         momentum=0.9,
         peak_share=0.1,
         sidelobe_share=0.5,

@@ -100,17 +100,15 @@ class Weighing:
         powers, found = baseline_powers(data.measurement, sky), None
         if self.solver and not sky.is_empty:
             found = GainProblem(self.solver, data, sky, powers, final).remaining()
+        # Gains that explain little of the misfit were fitted to something else, or with a model of nothing.
+        gains = found.calibration if found and found.share > EXPLAINED else None
         # An incomplete model makes a distant antenna's gain look wrong.
-        weighed = _with_baseline_weights(
-            fit, data, powers, found.calibration if found and final else None, final
-        )
+        weighed = _with_baseline_weights(fit, data, powers, gains if final else None, final)
         if _antennas_left_out(weighed) > _antennas_left_out(data):
             # The errors that were measured so far may all have been that antenna's.
             weighed = _forgetting_errors(fit, weighed)
         elif self.solver:
-            weighed = _with_errors_allowed_for(
-                fit, weighed, found.calibration if found and found.share > EXPLAINED else None
-            )
+            weighed = _with_errors_allowed_for(fit, weighed, gains)
         if final:
             notes["weighings"] = notes.get("weighings", 0) + (weighed is not data)
             notes["weighed_at"] = fit.noise.excess if weighed is data else 0

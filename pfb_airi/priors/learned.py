@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 # A frozen denoiser also pulls by this much towards the model that it was frozen on. Structure that
 # neither the data nor the denoiser determine then has one fixed point, and does not creep.
 FROZEN_PULL = 0.015
-PUBLISHED_WEIGHT = 0.2  # of new logits in the published iteration, whose long step would make them alternate
+PUBLISHED_WEIGHT = 0.1  # of new logits in the published iteration, whose long step would make them alternate
 # As published, the model's peak chooses the network once a round moves it by less than this share.
 STEADY_PEAK = 0.1
 
@@ -104,7 +104,7 @@ class LearnedPrior:
         shrinkage = Shrinkage.from_logits(freezing.logits, level)
         scaled = padded(model if freezing.frozen_model is None else freezing.frozen_model) / level
         heights = pedestal_heights(self.coverage.shortest_baseline, noise.excess)
-        extra = pedestal_threshold(scaled, *heights).add_(haze_threshold(shrinkage.keep))
+        extra = pedestal_threshold(scaled, *heights).add_(haze_threshold(shrinkage.keep, noise.continuation))
         shrinkage.threshold.add_(extra, alpha=level)
         if freezing.debias is not None:
             shrinkage.threshold.addcmul_(padded(freezing.debias), shrinkage.keep, value=-1)

@@ -146,9 +146,11 @@ class Solver:
         state.iteration += count
         state.stopping.record(state.planes[:tracked] / noise.final, before, count, len(state.sky.components))
         self._note_round(current.misfit, noise.current)
-        # The noise level waits every other round while a source is so badly fitted that its sidelobes would
-        # pass for emission at a lower level.
-        state.waited = current.lagging and not state.waited
+        # After a large correction the noise level waits a round, or the sky would take the errors in.
+        # It also waits every other round while a source is so badly fitted that its sidelobes would pass
+        # for emission at a lower level.
+        just_corrected = state.iteration - count == state.checked_at
+        state.waited = (just_corrected and state.trust.was_far_off) or (current.lagging and not state.waited)
         state.noise.descend(1 if state.waited else schedule.continuation_decay, state.iteration)
 
     def _major_cycle(self) -> None:

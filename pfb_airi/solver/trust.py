@@ -72,3 +72,7 @@ class Trust:
     @property
     def was_accurate(self) -> bool:
         return self.error < FINAL_ERROR
+
+    @property
+    def was_far_off(self) -> bool:
+        return self.error > 4 * ALLOWED_ERROR
