@@ -100,3 +100,23 @@ def test_a_starting_model_brings_its_points_and_spectra(imager, algorithm):
     for band in imager.summary["bands"]:
         assert band["residual_rms"] < 1.15 * band["thermal_rms"]
         assert cloud_flux(prefix, band["band"]) == pytest.approx(CLOUD.at(band["frequency"]), rel=0.03)
+
+
+def test_spectral_terms_stay_within_the_memory_budget(imager, caplog, monkeypatch):
+    monkeypatch.setattr("pfb_airi.runs.memory.PLANE_BYTES", 1e9 / 64**2)
+    imager.image(observed([CLOUD], **WIDE_BAND), memory="2GB", max_iterations=100)
+    assert imager.summary["bands"][0]["spectral_terms"] == 2
+    assert caplog.text.count("the data need more than 2 spectral term(s)") == 1
+
+
+@pytest.mark.parametrize("kept", [0, 2**27])
+def test_large_images_make_the_bands_residuals_in_several_passes(imager, monkeypatch, kept):
+    ms = imager.ms(observed([*POINTS, CLOUD], **WIDE_BAND))
+    options = {"bands": 3, "join_bands": "true", "max_iterations": 16}
+    together = imager.image(ms, **options)
+    monkeypatch.setattr("pfb_airi.data.measurement.BAND_PIXELS", 1)
+    monkeypatch.setattr("pfb_airi.data.measurement.MOST_KEPT_SAMPLES", kept)
+    apart = imager.image(ms, **options)
+    for band in range(3):
+        found, wanted = (read(prefix, f"{band:04d}-residual") for prefix in (apart, together))
+        np.testing.assert_allclose(found, wanted, atol=0.02 * wanted.std())

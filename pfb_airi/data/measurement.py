@@ -271,17 +271,18 @@ class Measurement:
         """Each band and its own residual image, with few of those in memory at once."""
         # In a mosaic, each band has a sensitivity of its own.
         step = 1 if self.mosaic else min(max(1, BAND_PIXELS // self.store.geometry.pixels), blocks.MOST_BANDS)
+        # If all the residuals can be kept, the sky is predicted once. Otherwise each pass has its own blocks.
+        samples = sum(self.store.bands[band].samples for band in self.bands)
+        kept = not self.mosaic and len(self.bands) <= blocks.MOST_BANDS and samples <= MOST_KEPT_SAMPLES
         for start in range(0, len(self.bands), step):
-            some = self
-            if len(self.bands) > step:
+            some, chosen = self, self.bands[start : start + step]
+            if len(self.bands) > step and not kept:
                 release()
-                some = Measurement.of(
-                    self.store, self.bands[start : start + step], self.cluster, self.weights
-                )
+                some = Measurement.of(self.store, chosen, self.cluster, self.weights)
             if some.mosaic:
-                yield some.bands[0], some.residual_images(sky, slice(1), sky.gridder)[0]
+                yield chosen[0], some.residual_images(sky, slice(1), sky.gridder)[0]
                 continue
-            bands, totals = {band_group(band): band for band in some.bands}, dict[str, Array]()
+            bands, totals = {band_group(band): band for band in chosen}, dict[str, Array]()
             for images in some.map(partial(_band_residuals, sky, some.weights, list(bands))):
                 totals |= {name: totals.get(name, 0) + image for name, image in images.items()}
             yield from ((band, totals[name]) for name, band in bands.items())
