@@ -59,20 +59,27 @@ def _iterate(run: Run, checkpoint: Checkpoint, title: str) -> None:
                 )
 
 
+@torch.no_grad()
+def _finished(
+    job: Job, bands: Sequence[int], cluster: Cluster, checkpoint: Checkpoint, saved: Saved | None, title: str
+) -> Run:
+    run = Run.of(job, bands, cluster, choose_hardware(job), saved)
+    if saved:
+        log.info("%s: resumes at iteration %d", title, run.solver.state.iteration)
+        saved.clear()  # the run has all that it needs of it, and frees each image when it is done with it
+    _iterate(run, checkpoint, title)
+    return run
+
+
 @contextmanager
 def solved(
     job: Job, bands: Sequence[int], cluster: Cluster, checkpoint: Checkpoint, saved: Saved | None
 ) -> Iterator[Run]:
-    """A finished run, whose visibilities stay in memory until the block ends."""
+    """A finished run, whose visibilities stay in memory until the block ends. It empties `saved`."""
     title = f"band {bands[0]}" if len(bands) == 1 else "the joined bands"
     try:
         with working(job, cluster.threads):
-            with torch.no_grad():
-                run = Run.of(job, bands, cluster, choose_hardware(job), saved)
-                if saved:
-                    log.info("%s: resumes at iteration %d", title, run.solver.state.iteration)
-                _iterate(run, checkpoint, title)
-            yield run
+            yield _finished(job, bands, cluster, checkpoint, saved, title)
     except DivergenceError as error:
         checkpoint.path.unlink(missing_ok=True)
         raise DivergenceError(f"{title}: {error}") from error

@@ -56,6 +56,10 @@ def _fit_continuum(
         assert isinstance(data := fit.data, VisibilityTerm)
         model, figures = fitted_model(run, fit), figures_of(job, run, fit, started)
         sky, operator = data.prediction(state.checked_sky), data.measurement
+        brightness = joint_image(store, bands, "dirty") - fit.residual[0].cpu().numpy() * data.residual_unit
+        excess = state.noise.excess * state.noise.continuation
+        calibration, beam = run.calibration, run.baselines.width
+        del run, state, fit, data  # which makes room for the bands' residuals
         if not everything:
             operator = Measurement.of(store, residuals.bands, cluster, operator.weights)
             operator = (
@@ -68,11 +72,7 @@ def _fit_continuum(
             )
         for band, residual in operator.band_residuals(sky):
             residuals.images[band] = residual
-        brightness = joint_image(store, bands, "dirty") - fit.residual[0].cpu().numpy() * data.residual_unit
-        excess = state.noise.excess * state.noise.continuation
-        return _Continuum(
-            model, figures, run.calibration, operator.weights, brightness, run.baselines.width, excess
-        )
+        return _Continuum(model, figures, calibration, operator.weights, brightness, beam, excess)
 
 
 def _without_continuum(job: Job, cluster: Cluster, first: _Continuum, residuals: Residuals) -> _Continuum:

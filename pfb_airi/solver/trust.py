@@ -36,7 +36,8 @@ def _error_sizes(images: Tensor) -> Array:
     The rms alone is not enough: in a large image, one bright source or one faint patch hardly moves it.
     """
     patches = torch.nn.functional.avg_pool2d(images, BLOCK)
-    return np.array([rms(images), PEAK_SHARE * float(images.abs().max()), float(patches.abs().max())])
+    lowest, highest = map(float, images.aminmax())
+    return np.array([rms(images), PEAK_SHARE * max(highest, -lowest), float(patches.abs().max())])
 
 
 def is_noticeable(change: Tensor, noise: float) -> bool:
@@ -58,11 +59,11 @@ class Trust:
 
     def judge(self, step: Tensor, expected: Tensor, actual: Tensor, noise: float) -> Verdict:
         """Compare the `expected` and the `actual` fall of the residual, for a `step` of the sky."""
+        curvature = float((step * actual).sum()) / max(float((step * expected).sum()), 1e-30)
         wrong = actual - expected
         sizes = _error_sizes(wrong)
         self.error = float(sizes.max()) / noise
         self.relative_error = (sizes / (_error_sizes(expected) + 1e-30)).tolist()
-        curvature = float((step * actual).sum()) / max(float((step * expected).sum()), 1e-30)
         if rms(wrong) <= FINAL_ERROR * noise:
             return Verdict.SAFE
         if curvature > DIVERGENT_CURVATURE:
