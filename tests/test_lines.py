@@ -107,6 +107,7 @@ def test_a_negative_sky_is_modelled_in_one_band(imager, algorithm):
     prefix = imager.image(observed([Source(42.4, 20.3, -0.5)]), algorithm=algorithm)
     assert spectrum_at(read(prefix, "model")[None], QUASAR, 7) == pytest.approx(-0.5, rel=0.02)
     assert imager.summary["converged"] and imager.summary["verdict"] == "good"
+    assert imager.summary["bands"][0]["components"] == 1
 
 
 @pytest.mark.parametrize(

@@ -259,13 +259,15 @@ class Measurement:
         return replace(self, weights=replace(weights, lost=lost))
 
     def residual_images(self, sky: Prediction, terms: slice, gridder: Gridder | None = None) -> Array:
-        """A' W (y - A sky) for these terms of the spectrum, by default on the sky's own grid.
+        """A' W (y - A sky) for these terms of the spectrum, on the sky's own grid or on the `gridder`'s."""
+        return self._imaged(partial(_residual_images, sky), gridder or sky.gridder, sky.basis, terms)
 
-        It is then only as accurate as a major cycle needs. The gridder's errors are a share of the residual,
-        and so fall with it from one cycle to the next.
+    def quick_residuals(self, sky: Prediction, terms: slice) -> Array:
+        """The same, but only as accurate as a major cycle needs.
+
+        The gridder's errors are a share of the residual, and so fall with it from one cycle to the next.
         """
-        gridder = gridder or replace(sky.gridder, accuracy=RESIDUAL_ACCURACY)
-        return self._imaged(partial(_residual_images, sky), gridder, sky.basis, terms)
+        return self.residual_images(sky, terms, replace(sky.gridder, accuracy=RESIDUAL_ACCURACY))
 
     def band_residuals(self, sky: Prediction) -> Iterator[tuple[int, Array]]:
         """Each band and its own residual image, with few of those in memory at once."""
@@ -280,7 +282,7 @@ class Measurement:
                 release()
                 some = Measurement.of(self.store, chosen, self.cluster, self.weights)
             if some.mosaic:
-                yield chosen[0], some.residual_images(sky, slice(1), sky.gridder)[0]
+                yield chosen[0], some.residual_images(sky, slice(1))[0]
                 continue
             bands, totals = {band_group(band): band for band in chosen}, dict[str, Array]()
             for images in some.map(partial(_band_residuals, sky, some.weights, list(bands))):

@@ -109,7 +109,7 @@ class VisibilityTerm:
         if dirty is None and (not measurement.store.has_data or (as_stored and empty and self.planes == 1)):
             dirty = joint_image(measurement.store, measurement.bands, "dirty")
         if dirty is None:
-            images = measurement.residual_images(prediction, slice(self.planes))
+            images = measurement.quick_residuals(prediction, slice(self.planes))
         else:
             images = dirty[None] if empty else dirty - measurement.normal(prediction)
         self.costs.exact_products += not empty

@@ -5,8 +5,10 @@ It is run on the sky and on its negative. Each time it sees only the components 
 
 from dataclasses import dataclass, replace
 
+import numpy as np
 from torch import Tensor
 
+from pfb_airi.fitting.least_squares import neighbours
 from pfb_airi.interfaces import ComponentFitter, ComponentSteps, Fit
 from pfb_airi.sky import Components, Sky
 
@@ -52,6 +54,21 @@ class BothSigns:
     """A `ComponentFitter`."""
 
     fitter: ComponentFitter
+    beam: float  # pixels
+
+    def _without_opposites(self, sky: Sky[Tensor]) -> Sky[Tensor]:
+        """A component takes in a fainter one of the other sign within half a beam.
+
+        Such a pair imitates one source between pixels, and its fluxes would drift apart without end.
+        """
+        components, kept = sky.components, np.ones(len(sky.components), bool)
+        flux = components.flux.copy()
+        for pair in neighbours(components.position, self.beam / 2):
+            if kept[pair].all() and flux[pair, 0].prod() < 0:
+                fainter, brighter = pair[np.argsort(np.abs(flux[pair, 0]))]
+                flux[brighter] += flux[fainter]
+                kept[fainter] = False
+        return sky if kept.all() else Sky(sky.planes, replace(components, flux=flux)[kept])
 
     def revise(self, fit: Fit) -> Sky[Tensor] | None:
         sky = fit.sky
@@ -59,6 +76,7 @@ class BothSigns:
             if own := self.fitter.revise(_seen(fit, sky, sign)):
                 others = _of_sign(sky.components, -sign).scaled(-sign)
                 sky = Sky(own.planes * sign, own.components.scaled(sign) + others)
+        sky = self._without_opposites(sky)
         return None if sky is fit.sky else sky
 
     def begin(self, fit: Fit) -> ComponentSteps | None:

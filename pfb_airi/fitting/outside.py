@@ -156,6 +156,6 @@ class OutsideSources:
                 break
             sky = self.direct.fitted(Sky(sky.planes, sky.components + found), data, noise * max(1, level / 4))
             residual = (
-                data.measurement.residual_images(data.prediction(sky), slice(1))[0] / data.band.noise_level
+                data.measurement.quick_residuals(data.prediction(sky), slice(1))[0] / data.band.noise_level
             )
         return None if sky is fit.sky else (sky, data)

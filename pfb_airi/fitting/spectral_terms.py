@@ -43,7 +43,7 @@ class MoreTerms:
         leak = 0.5 * float(fit.residual[0].abs().max()) * data.band.operator_norm
         if largest.max() < max(DETECTED * noise, leak):
             return None
-        residual = data.measurement.residual_images(data.prediction(fit.sky), slice(term, term + 1))[0]
+        residual = data.measurement.quick_residuals(data.prediction(fit.sky), slice(term, term + 1))[0]
         residual /= np.float32(data.band.noise_level * data.basis.scales[term])
         # Errors in calibration leave peaks too, but not only on sources that are bright enough to cause them.
         if np.minimum(np.abs(residual), largest).max() < max(

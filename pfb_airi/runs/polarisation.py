@@ -43,8 +43,7 @@ def _solve(job: Job, gridding: Cluster | None, intensity: _Intensity, threads: i
         fitter = BandFitter.of(whole, band, cluster, intensity.weights.moved_to(band))
         operator, factor = fitter.data.measurement, to_sensitivity_of_i(job.store, intensity.band, stokes)
         if gains or operator.weights.dropped or operator.weights.changes_psf:
-            empty = operator.empty_sky(gains)
-            dirty = operator.residual_images(empty, slice(1), empty.gridder)[0]
+            dirty = operator.residual_images(operator.empty_sky(gains), slice(1))[0]
         else:
             dirty = whole.store.image(band, "dirty")
         # The parameters usually have the same weights, and so can share their PSFs.

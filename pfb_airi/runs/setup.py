@@ -164,7 +164,7 @@ def _method(
     prior = job.algorithm.prior(Setting(coverage, data.noise, peak, hardware, job.shelf))
     constraint: Constraint = Signed() if signed else Positive()
     compact = CompactSources(Baselines.of(signal, noise), joint_image(store, bands, "psf"), mask)
-    fitter: ComponentFitter = BothSigns(compact) if signed else compact
+    fitter: ComponentFitter = BothSigns(compact, compact.baselines.beam[0]) if signed else compact
     method = Method(
         job.algorithm.schedule.for_norm(band.operator_norm),
         SmoothSpectrum(prior, data.basis),
