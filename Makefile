@@ -27,9 +27,10 @@ pytest: stimela
 
 install: $(VENV)/installed
 
+# Most of torch is never imported, so compiling it all now would only take time.
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet -c constraints.txt -e ".[test]"
+	$(BIN)/pip install --quiet --no-compile -c constraints.txt -e ".[test]"
 	touch $@
 
 stimela: install $(STIMELA_VENV)/installed
@@ -37,7 +38,7 @@ stimela: install $(STIMELA_VENV)/installed
 
 $(STIMELA_VENV)/libraries:
 	$(STIMELA_PYTHON) -m venv $(STIMELA_VENV)
-	$(STIMELA_VENV)/bin/pip install --quiet "stimela>=2.1.4" "cult-cargo>=0.2.1"
+	$(STIMELA_VENV)/bin/pip install --quiet --no-compile "stimela>=2.1.4" "cult-cargo>=0.2.1"
 	touch $@
 
 # It imports pfb_airi only to find the cabs and the recipes, which needs none of our dependencies.

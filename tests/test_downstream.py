@@ -26,7 +26,7 @@ def run_python(interpreter, script, folder):
     return json.loads(result.stdout.splitlines()[-1])
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_an_installed_copy_images(tmp_path, clean_ms, source):
     tracked = subprocess.check_output(
         ["git", "ls-files", "-co", "--exclude-standard"], cwd=ROOT, text=True

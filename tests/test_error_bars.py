@@ -63,6 +63,7 @@ def test_the_stated_errors_are_those_of_the_model_and_of_its_fluxes(imager):
     assert not [*imager.folder.glob("*-samples.fits"), *imager.folder.glob("*-error.fits")]
 
 
+@pytest.mark.slow
 def test_a_mosaics_errors_grow_as_its_sensitivity_falls(imager):
     prefix = with_error_bars(imager, mosaic(imager), MOSAIC)
     places = [Source(48, 20, 0), Source(48, 48, 0)]

@@ -24,7 +24,7 @@ def test_gain_errors_on_a_sparse_array_do_not_become_emission(imager, algorithm)
     assert band(imager)["gain_error_level"] > 1
 
 
-@BOTH
+@pytest.mark.parametrize("algorithm", ["airi", pytest.param("usara", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("factor", [10, 0.1, -1])
 @pytest.mark.parametrize("brightness", [1, 0.01])
 def test_one_antenna_with_a_wrong_gain_is_left_out(imager, caplog, algorithm, factor, brightness):

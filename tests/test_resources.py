@@ -2,12 +2,14 @@
 
 import errno
 import pickle
+import weakref
 
 import pytest
 import torch
 
 from pfb_airi import resources
 from pfb_airi.errors import InputError
+from pfb_airi.runs.resuming import Checkpoint
 
 
 @pytest.mark.parametrize("tree", ["cpu", "cpu,cpuacct"])
@@ -49,3 +51,14 @@ def test_a_real_failure_of_torch_is_recognised_also_when_a_worker_sends_it():
 )
 def test_running_out_of_memory_is_told_from_other_errors(error, expected):
     assert resources.is_out_of_memory(error) is expected
+
+
+def test_a_checkpoint_holds_no_image_once_it_is_written(tmp_path):
+    """Waiting for the garbage collector would double a large solver's memory."""
+    image, checkpoint = torch.ones(4), Checkpoint(tmp_path / "checkpoint.safetensors", "key")
+    checkpoint.save({"solver": {"image": image}})
+    loaded = checkpoint.load(torch.device("cpu"))["solver"]["image"]
+    assert torch.equal(loaded, image)
+    references = weakref.ref(image), weakref.ref(loaded)
+    del image, loaded
+    assert [reference() for reference in references] == [None, None]

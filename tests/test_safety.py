@@ -30,8 +30,17 @@ def interrupted(monkeypatch, steps, function, **options):
         function(**options)
 
 
-@pytest.mark.parametrize("algorithm", ["airi", "usara"])
-@pytest.mark.parametrize(("steps", "joined"), [(3, True), (19, True), (45, False)])
+@pytest.mark.parametrize(
+    ("algorithm", "steps", "joined"),
+    [
+        ("airi", 3, True),
+        ("airi", 19, True),
+        ("airi", 45, False),
+        ("usara", 19, True),
+        pytest.param("usara", 3, True, marks=pytest.mark.slow),
+        pytest.param("usara", 45, False, marks=pytest.mark.slow),
+    ],
+)
 def test_a_resumed_run_gives_the_same_result(imager, clean_ms, monkeypatch, caplog, algorithm, steps, joined):
     options = {
         "algorithm": algorithm,

@@ -16,7 +16,7 @@ from pfb_airi.core import FWHM, Array
 from pfb_airi.data.term import VisibilityTerm
 from pfb_airi.fitting.least_squares import Baselines, as_covariances, as_matrices, neighbours
 from pfb_airi.fitting.peaks import Peaks, local_maxima
-from pfb_airi.fitting.steps import GaussNewtonSteps
+from pfb_airi.fitting.steps import GaussNewtonSteps, pace_for_w
 from pfb_airi.fitting.surroundings import added, confusion, local_noise, windows
 from pfb_airi.interfaces import Fit
 from pfb_airi.operators.drawing import Kernel, held_by_pixels, in_image
@@ -126,6 +126,8 @@ class CompactSources:
         chosen &= variances[:, 1] > (CLOSEST_PAIR * self.baselines.beam[0]) ** 2
         # A round and resolved source is unlikely to be a pair, and the pixels can add what it lacks.
         chosen &= ~held_by_pixels(components) | (variances[:, 1] > 1.5 * variances[:, 0])
+        # One whose steps are much shortened may fit badly only because it has not yet reached its place.
+        chosen &= pace_for_w(components, data.geometry) > 0.5
         # Splitting stops at a few components in a beam, since more could only imitate some other shape.
         pairs = neighbours(components.position, self.baselines.width)
         chosen &= np.bincount(pairs.ravel(), minlength=len(chosen)) < 3

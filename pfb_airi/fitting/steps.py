@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pfb_airi.core import Array
+from pfb_airi.core import Array, Geometry
 from pfb_airi.data.term import VisibilityTerm
 from pfb_airi.fitting.least_squares import SHAPES, Baselines, NormalEquations, derivatives, neighbours
 from pfb_airi.fitting.surroundings import added, local_noise, local_uncertainty
@@ -33,6 +33,12 @@ def crowding(components: Components, labels: Array, psf: Array, beam: float) -> 
     close = np.bincount(near.ravel(), np.repeat(np.abs(response(near)), 2), count)
     far = response(np.random.default_rng(0).integers(count, size=(min(count**2, 2**15), 2)))
     return 1 + close + count * max(far.mean(), 0) + 2 * math.sqrt(count * np.mean(far**2))
+
+
+def pace_for_w(components: Components, geometry: Geometry) -> Array:
+    """The factor on each one's steps. Far out in an all-sky image, w can narrow the beam by a factor of n."""
+    offsets = (components.position - np.array(geometry.shape[::-1]) // 2) * geometry.cell
+    return (1 - (offsets**2).sum(axis=1)).clip(0.01)
 
 
 class GaussNewtonSteps:
@@ -71,9 +77,7 @@ class GaussNewtonSteps:
             self.equations.choose_sizes(self._gradient(fit.residual), uncertainty)
         self._expect_power_laws(components, data.flux_noise * fit.noise.current)
         self.pace = np.minimum(STEP, 1 / crowding(components, self.equations.labels, psf, baselines.beam[1]))
-        # Far from the centre of an all-sky image, w can make the beam narrower by a factor of n.
-        offsets = (components.position - np.array(data.geometry.shape[::-1]) // 2) * data.geometry.cell
-        self.pace *= (1 - (offsets**2).sum(axis=1)).clip(0.01)
+        self.pace *= pace_for_w(components, data.geometry)
         self.change = np.pad(self.equations.first_step(), [(0, 0), (0, data.planes - 1)])
         self.noise, self.last_step = data.flux_noise * fit.noise.current, np.zeros_like(self.change)
         self.last_gain: Array = np.zeros(len(components))

@@ -38,6 +38,7 @@ class Coverage:
     thermal: Array  # that of the thermal noise in a gradient step
     shortest_baseline: float = 0.0  # cycles per pixel
     conditioning: float = 1.0  # see `schedule.conditioning`
+    sidelobes: float = 0.0  # the rms of the PSF far from its peak
 
 
 class LearnedPrior:
@@ -104,7 +105,9 @@ class LearnedPrior:
         shrinkage = Shrinkage.from_logits(freezing.logits, level)
         scaled = padded(model if freezing.frozen_model is None else freezing.frozen_model) / level
         heights = pedestal_heights(self.coverage.shortest_baseline, noise.excess)
-        extra = pedestal_threshold(scaled, *heights).add_(haze_threshold(shrinkage.keep, noise.continuation))
+        extra = pedestal_threshold(scaled, *heights).add_(
+            haze_threshold(shrinkage.keep, self.coverage.sidelobes, noise.continuation)
+        )
         shrinkage.threshold.add_(extra, alpha=level)
         if freezing.debias is not None:
             shrinkage.threshold.addcmul_(padded(freezing.debias), shrinkage.keep, value=-1)

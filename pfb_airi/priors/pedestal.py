@@ -10,7 +10,7 @@ from torch import Tensor
 FAINT = 0.25  # brighter pixels are spared the threshold, or true sources would sink into a bowl
 SLOPE = 3.0  # the threshold is this times the shortest baseline in cycles per pixel,
 LARGEST = 0.04  # but no more than this
-HAZE, EARLY_HAZE = 2.0, 0.1  # where the network drops pixels; and everywhere, while the noise level falls
+HAZE = 2.0  # where the network drops pixels
 
 
 def pedestal_heights(shortest_baseline: float, excess: float) -> tuple[float, float]:
@@ -28,11 +28,12 @@ def pedestal_threshold(model: Tensor, faint: float | Tensor, everywhere: float |
     return model.abs().add_(FAINT).reciprocal_().mul_(faint * FAINT).add_(everywhere)
 
 
-def haze_threshold(keep: Tensor, continuation: float) -> Tensor:
+def haze_threshold(keep: Tensor, sidelobes: float, continuation: float) -> Tensor:
     """Keeps empty sky at zero. `keep` is the `Shrinkage`'s, and `continuation` the `NoiseLevel`'s.
 
     A network's best guess at empty sky is a thin haze, for the sources that it cannot detect, and it gives
-    the highest peaks of the noise or of sidelobes some flux too. Training leaves this threshold out, or the
-    network would learn to undo it.
+    the highest peaks of the noise some flux too. While the noise level falls, the PSF's `sidelobes`, an rms
+    over its peak, could also pass for emission. Training leaves this threshold out, or the network would
+    learn to undo it.
     """
-    return (1 - keep).mul_(HAZE).add_(EARLY_HAZE * (1 - 1 / continuation))
+    return (1 - keep).mul_(HAZE).add_(sidelobes * (1 - 1 / continuation))

@@ -13,6 +13,27 @@ from pfb_airi.interfaces import Saved
 from pfb_airi.io import checkpoints
 
 
+def _packed(value: Any, tensors: dict[str, Tensor]) -> Any:
+    """The value as JSON can hold it. Its tensors and arrays go to `tensors`, and leave their names."""
+    if isinstance(value, dict):
+        return {name: _packed(item, tensors) for name, item in value.items()}
+    if not isinstance(value, Tensor | np.ndarray):
+        return value
+    name = str(len(tensors))
+    tensors[name] = value if isinstance(value, Tensor) else torch.from_numpy(value.copy())
+    return {"<tensor>" if isinstance(value, Tensor) else "<array>": name}
+
+
+def _unpacked(value: Any, tensors: dict[str, Tensor], device: torch.device) -> Any:
+    if not isinstance(value, dict):
+        return value
+    if "<tensor>" in value:
+        return tensors[value["<tensor>"]].to(device)
+    if "<array>" in value:
+        return tensors[value["<array>"]].numpy()
+    return {name: _unpacked(item, tensors, device) for name, item in value.items()}
+
+
 @dataclass(frozen=True)
 class Checkpoint:
     path: Path
@@ -20,34 +41,14 @@ class Checkpoint:
 
     def save(self, state: Saved) -> None:
         tensors: dict[str, Tensor] = {}
-
-        def pack(value: Any) -> Any:
-            if isinstance(value, dict):
-                return {name: pack(item) for name, item in value.items()}
-            if not isinstance(value, Tensor | np.ndarray):
-                return value
-            name = str(len(tensors))
-            tensors[name] = value if isinstance(value, Tensor) else torch.from_numpy(value.copy())
-            return {"<tensor>" if isinstance(value, Tensor) else "<array>": name}
-
-        values = pack(state)
+        values = _packed(state, tensors)
         checkpoints.save(self.path, self.key, tensors, values)
 
     def load(self, device: torch.device) -> Saved | None:
         if not (found := checkpoints.load(self.path, self.key, "cpu")):
             return None
         tensors, values = found
-
-        def unpack(value: Any) -> Any:
-            if not isinstance(value, dict):
-                return value
-            if "<tensor>" in value:
-                return tensors[value["<tensor>"]].to(device)
-            if "<array>" in value:
-                return tensors[value["<array>"]].numpy()
-            return {name: unpack(item) for name, item in value.items()}
-
-        return unpack(values)
+        return _unpacked(values, tensors, device)
 
 
 def remembered[T](checkpoint: Checkpoint, kind: Callable[..., T], compute: Callable[[], T]) -> T:

@@ -159,11 +159,12 @@ def _method(
     store, bands, band, mask = job.store, data.measurement.bands, data.band, job.mask()
     signal, noise = (joint_image(store, bands, f"{kind}_density") for kind in ("signal", "noise"))
     shortest = band.shortest_baseline * store.geometry.cell
-    coverage = Coverage(signal, noise, shortest, conditioning(band.operator_norm))
+    psf = joint_image(store, bands, "psf")
+    coverage = Coverage(signal, noise, shortest, conditioning(band.operator_norm), robust_rms(psf))
     peak = float((np.abs(dirty) if signed else dirty).max()) / band.noise_level
     prior = job.algorithm.prior(Setting(coverage, data.noise, peak, hardware, job.shelf))
     constraint: Constraint = Signed() if signed else Positive()
-    compact = CompactSources(Baselines.of(signal, noise), joint_image(store, bands, "psf"), mask)
+    compact = CompactSources(Baselines.of(signal, noise), psf, mask)
     fitter: ComponentFitter = BothSigns(compact, compact.baselines.beam[0]) if signed else compact
     method = Method(
         job.algorithm.schedule.for_norm(band.operator_norm),
