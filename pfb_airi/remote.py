@@ -68,6 +68,8 @@ def run_task[T](run: str, function: Callable[[], T]) -> T:
     with _lock:
         _running.add(task)
     try:
+        if _terminating.is_set():  # a result would be lost with this worker, perhaps while it is fetched
+            raise InterruptError("this worker is stopping")
         return function()
     except InterruptError:
         if _terminating.is_set() and run not in _stopped_runs:
