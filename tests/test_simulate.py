@@ -246,3 +246,13 @@ def test_fitted_points_are_judged_by_their_stated_errors():
     fitted.update(dict.fromkeys(("x_error", "y_error", "flux_error"), error))
     assert list(points_within_errors(sky, fitted[::-1], sky.reference_frequency, 0)) == [True, False, False]
     assert list(points_within_errors(sky, fitted[:0], sky.reference_frequency, 0.099)) == [False]
+
+
+def test_a_set_that_was_replaced_is_read_anew(tmp_path):
+    ms, vis, peaks = tmp_path / "a.ms", tmp_path / "a.vis", []
+    for peak in (0.1, 1.0):
+        pfb_airi.simulate(ms=ms, size=64, peak=peak, integrations=5, lifelike=False)
+        pfb_airi.init(ms=ms, vis=vis)
+        pfb_airi.grid(vis=vis, grid=tmp_path / "a.grid", prefix=tmp_path / "a", size=64)
+        peaks.append(fits.getdata(tmp_path / "a-dirty.fits").max())
+    assert peaks[1] > 5 * peaks[0]

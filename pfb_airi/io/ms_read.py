@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 import dask
 import numpy as np
 from daskms import xds_from_table
+from daskms.casa_table import clear_table_cache
 
 from pfb_airi.core import Array
 from pfb_airi.errors import InputError
@@ -236,3 +238,12 @@ class WindowReader:
                     reason,
                     name,
                 )
+
+
+@contextmanager
+def closing_tables() -> Iterator[None]:
+    """dask-ms keeps its tables open, and would give their rows for a new set that has the same path."""
+    try:
+        yield
+    finally:
+        clear_table_cache()

@@ -17,7 +17,7 @@ from pfb_airi.errors import InputError
 from pfb_airi.io import ms_columns, ms_layout, ms_tables, stores
 from pfb_airi.io.atomic import staged
 from pfb_airi.io.ms_layout import Layout
-from pfb_airi.io.ms_read import Queries, WindowReader
+from pfb_airi.io.ms_read import Queries, WindowReader, closing_tables
 from pfb_airi.io.ms_subtables import one_rest_frequency
 from pfb_airi.options.declare import recorded
 from pfb_airi.options.reading import InitOptions
@@ -84,6 +84,7 @@ def run(options: InitOptions) -> dict[str, Any]:
     columns = ms_columns.data_columns(layouts, options.column)
     sets = [replace(source, column=column) for source, column in zip(sets, columns, strict=True)]
     with (
+        closing_tables(),
         staged() as stage,
         stores.writing(stage(options.vis), "w") as file,
         progress("init", sum(len(stored.window.rows) for stored in plan.windows), "rows") as report,
