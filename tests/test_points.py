@@ -96,6 +96,15 @@ def test_a_point_near_the_horizon_of_an_all_sky_image(imager, algorithm):
     assert band["flux"] == pytest.approx(2, rel=0.03) and band["residual_rms"] < 1.15 * band["thermal_rms"]
 
 
+@pytest.mark.parametrize("seed", [1, 3, 5])
+def test_artefacts_are_not_fitted_where_the_psf_is_wrong(imager, seed):
+    """Near the horizon the pixels hold a point only roughly, and fitting what is left must not diverge."""
+    east, north = np.random.default_rng(seed).uniform(0.55, 0.69, 2)
+    window = observe([(east, north, 1.0), (0.1, 0.13, 1.0)], antennas=16, extent=1.0)
+    imager.image(window, scale="2.2deg", max_iterations=500)
+    assert imager.summary["flux"] == pytest.approx(2, rel=0.03)
+
+
 def test_hundreds_of_points(imager):
     rng, lattice = np.random.default_rng(0), np.mgrid[8:188:12, 8:188:12].reshape(2, -1).T
     sources = [Source(*place + rng.uniform(-4, 4, 2), 10 ** rng.uniform(-1, 0)) for place in lattice]

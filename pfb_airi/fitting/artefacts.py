@@ -71,4 +71,7 @@ class Artefacts:
             return None
         flux = old.flux.copy()
         flux[:, 0] += step
-        return fit.sky, replace(data, artefacts=replace(old, flux=flux))
+        refined = replace(data, artefacts=replace(old, flux=flux))
+        # Far out in a wide field the PSF is not the one at the centre, and the step can make the fit worse.
+        left = refined.residual(fit.sky)[0].cpu().numpy()[y, x] * data.band.operator_norm - RIDGE * flux[:, 0]
+        return (fit.sky, refined) if step @ (gradient + left) > 0 else None
