@@ -2,11 +2,13 @@
 
 A positive image cannot hold a point between pixels, and the misfit of a bright one would ring across
 the field. So each compact peak of the model is taken out of the pixels as soon as it stands well above
-the noise level. A component that turns out to be wide, or faint, goes back into the pixels.
+the noise level. A component that turns out to be wide, or faint against the noise or the emission round it,
+goes back into the pixels.
 """
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -17,7 +19,7 @@ from pfb_airi.data.term import VisibilityTerm
 from pfb_airi.fitting.least_squares import Baselines, as_covariances, as_matrices, neighbours
 from pfb_airi.fitting.peaks import Peaks, local_maxima
 from pfb_airi.fitting.steps import GaussNewtonSteps, pace_for_w
-from pfb_airi.fitting.surroundings import added, confusion, local_noise, windows
+from pfb_airi.fitting.surroundings import added, confusion, local_confusion, local_noise, windows
 from pfb_airi.interfaces import Fit
 from pfb_airi.operators.drawing import Kernel, held_by_pixels, in_image
 from pfb_airi.operators.noise import robust_rms
@@ -28,7 +30,7 @@ BRIGHT = 30.0  # a compact peak with this much flux becomes a component
 FAINT = 5.0  # a component with less flux than this goes back into the pixels
 MISFIT = 6.0  # a source that leaves this much in the residual is not being fitted well enough
 ABOVE_ERRORS = 8.0  # a peak's flux must also be this many times the rms of the residual round it,
-CONFUSED = 10.0  # and this many times the confusion from the emission round it
+CONFUSED = 10.0  # and it must be, and stay, this many times the confusion from the emission round it
 SIDELOBE = 0.3  # a residual under this share of the largest one may be only a sidelobe of that
 # These are in widths of the beam.
 COMPACT = 0.2  # a peak is compact if its standard deviation is at most this
@@ -52,6 +54,11 @@ class CompactSources:
     baselines: Baselines
     psf: Array
     mask: Array | None = None
+
+    @cached_property
+    def sidelobes(self) -> float:
+        """The rms of the PSF far from its peak."""
+        return robust_rms(self.psf)
 
     @property
     def largest_variance(self) -> float:
@@ -77,6 +84,8 @@ class CompactSources:
             faintest = FAINT * noise
             noise = max(noise, robust_rms(fit.residual[0].cpu().numpy()) * data.band.operator_norm)
             sky = self._split(sky, fit, data, noise)
+            confused = local_confusion(sky.planes[0], sky.components.position, self.baselines.width)
+            faintest = np.maximum(faintest, CONFUSED * confused)
             sky = self._adopt(
                 self._release(sky, data.kernel, faintest, WIDE**2 * self.largest_variance), fit, data, noise
             )
@@ -99,7 +108,7 @@ class CompactSources:
                 kept[pair[1]] = False
         return sky if kept.all() else Sky(sky.planes, components[kept])
 
-    def _release(self, sky: Sky[Tensor], kernel: Kernel, faintest: float, widest: float) -> Sky[Tensor]:
+    def _release(self, sky: Sky[Tensor], kernel: Kernel, faintest: Array | float, widest: float) -> Sky[Tensor]:
         components, shape = sky.components, sky.planes.shape[1:]
         leaving = np.linalg.eigvalsh(as_matrices(components.covariance))[:, 1] > widest
         leaving |= components.flux[:, 0] < faintest

@@ -52,10 +52,15 @@ def local_noise(fit: Fit, data: VisibilityTerm, places: Array, beam: float) -> A
     return np.maximum(scatter * data.band.operator_norm, data.flux_noise * fit.noise.excess)
 
 
+def local_confusion(image: Tensor, places: Array, beam: float) -> Array:
+    """The uncertainty, in units of flux, that the pixels round each place give to a component there."""
+    background = _median_near(image, places, min(math.ceil(beam), 8))
+    # A hole in the pixels under a component is extended emission that the component has taken in.
+    under = windows(image, np.rint(places).astype(int), math.ceil(beam / 4))[0]
+    return confusion(background, beam) + (background[:, None, None] - under).sum(axis=(1, 2)).clip(0)
+
+
 def local_uncertainty(fit: Fit, noise: Array, components: Components, beam: float) -> Array:
     """How well each component can be measured, in units of flux, given its `local_noise`."""
-    background = _median_near(fit.sky.planes[0], components.position, min(math.ceil(beam), 8))
-    # A hole in the pixels under a component is extended emission that the component has taken in.
-    under = windows(fit.sky.planes[0], np.rint(components.position).astype(int), math.ceil(beam / 4))[0]
-    hole = (background[:, None, None] - under).sum(axis=(1, 2)).clip(0)
-    return np.hypot(noise * (IMITATION if fit.noise.excess > 1 else 1), confusion(background, beam) + hole)
+    confused = local_confusion(fit.sky.planes[0], components.position, beam)
+    return np.hypot(noise * (IMITATION if fit.noise.excess > 1 else 1), confused)

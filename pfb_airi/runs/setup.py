@@ -30,7 +30,6 @@ from pfb_airi.fitting.spectral_terms import MoreTerms
 from pfb_airi.interfaces import ComponentFitter, Constraint, Fit, Refiner, Saved
 from pfb_airi.operators import devices, norm
 from pfb_airi.operators.gains import Calibration
-from pfb_airi.operators.noise import robust_rms
 from pfb_airi.operators.spectrum import SpectralBasis
 from pfb_airi.options.imaging import AiriOptions
 from pfb_airi.priors.constraints import Masked, Positive, Signed
@@ -139,7 +138,7 @@ def _refiners(job: Job, data: VisibilityTerm, compact: CompactSources, signed: b
     if fit_points and not data.measurement.mosaic:  # the direct fit knows nothing of primary beams
         refiners.append(direct := DirectFit(compact.baselines))
         if wide := search_grid(data, compact.baselines):
-            refiners.append(OutsideSources(direct, wide, max(robust_rms(compact.psf), 1e-5)))
+            refiners.append(OutsideSources(direct, wide, max(compact.sidelobes, 1e-5)))
     if not job.spectral_terms:
         affordable = planes_within_budget(job.algorithm, data.geometry, data.band.samples, job.options)
         refiners.append(MoreTerms(compact.baselines.width, affordable))
@@ -159,12 +158,11 @@ def _method(
     store, bands, band, mask = job.store, data.measurement.bands, data.band, job.mask()
     signal, noise = (joint_image(store, bands, f"{kind}_density") for kind in ("signal", "noise"))
     shortest = band.shortest_baseline * store.geometry.cell
-    psf = joint_image(store, bands, "psf")
-    coverage = Coverage(signal, noise, shortest, conditioning(band.operator_norm), robust_rms(psf))
+    compact = CompactSources(Baselines.of(signal, noise), joint_image(store, bands, "psf"), mask)
+    coverage = Coverage(signal, noise, shortest, conditioning(band.operator_norm), compact.sidelobes)
     peak = float((np.abs(dirty) if signed else dirty).max()) / band.noise_level
     prior = job.algorithm.prior(Setting(coverage, data.noise, peak, hardware, job.shelf))
     constraint: Constraint = Signed() if signed else Positive()
-    compact = CompactSources(Baselines.of(signal, noise), psf, mask)
     fitter: ComponentFitter = BothSigns(compact, compact.baselines.beam[0]) if signed else compact
     method = Method(
         job.algorithm.schedule.for_norm(band.operator_norm),
