@@ -129,7 +129,7 @@ class BandWriter:
         if not (filled := np.flatnonzero(density)).size:
             return None
         factors, (u, v) = weighting.factors(density), weighting.cell_frequencies(filled)
-        factor = factors[filled] * weighting.taper_of_cells(filled)
+        factor = factors[filled] * weighting.taper_at(u, v)
         if (total := float((density[filled] * factor).sum())) < 1e-20 * (natural := float(density.sum())):
             return None
         # The spectra of H and of the noise in a gradient step, cell by cell. Natural weights make them alike.

@@ -47,8 +47,7 @@ class Convolution:
     """
 
     def __init__(self, spectra: Pairs, shape: tuple[int, int], large: LargeScales | None = None) -> None:
-        self.spectra = {pair: values.T.contiguous().T for pair, values in spectra.items()}
-        self.shape, self.large = shape, large
+        self.spectra, self.shape, self.large = spectra, shape, large
 
     def _transform(self, plane: Tensor) -> Tensor:
         return torch.fft.fft(torch.fft.rfft(plane, self.shape[1]).T, self.shape[0]).T
@@ -107,7 +106,10 @@ def _window(x: Tensor, flat: float) -> Tensor:
 
 
 def psf_spectrum(psf: Tensor, shape: tuple[int, int], reach: float, flat: float) -> Tensor:
-    """The transform of a PSF that is tapered to `reach` pixels, on a periodic grid of `shape`."""
+    """The transform of a PSF that is tapered to `reach` pixels, on a periodic grid of `shape`.
+
+    It is held column by column, as a `Convolution` needs it.
+    """
     kernel, indices, windows = psf.new_zeros(shape), [], []
     for side, period in zip(psf.shape, shape, strict=True):
         half = int(min(reach, (side - 1) // 2, period // 2 - 1))
@@ -115,7 +117,7 @@ def psf_spectrum(psf: Tensor, shape: tuple[int, int], reach: float, flat: float)
         windows.append(_window(indices[-1] / (half + 1), flat))
     y, x = indices[0][:, None], indices[1]
     kernel[y, x] = psf[y + psf.shape[0] // 2, x + psf.shape[1] // 2] * windows[0][:, None] * windows[1]
-    return torch.fft.rfft2(kernel).real.contiguous()
+    return torch.fft.rfft2(kernel).real.T.contiguous().T
 
 
 def whole_convolution(psfs: Pairs, image_shape: tuple[int, ...]) -> Convolution:

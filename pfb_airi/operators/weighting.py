@@ -69,9 +69,9 @@ class Weighting:
         """The taper's factor at these baseline lengths."""
         return np.exp(-2 * (math.pi * (self.taper or 0) / FWHM * wavelengths) ** 2)
 
-    def taper_of_cells(self, cells: Array) -> Array:
-        """The taper's factor at the middles of these cells."""
-        return self.tapered(np.hypot(*self.cell_frequencies(cells)) / self.geometry.cell)
+    def taper_at(self, u: Array, v: Array) -> Array:
+        """The taper's factor at these spatial frequencies, in cycles per pixel."""
+        return self.tapered(np.hypot(u, v) / self.geometry.cell)
 
     def cell_frequencies(self, cells: Array) -> tuple[Array, Array]:
         """u and v of the cells' middles, in cycles per pixel."""

@@ -63,7 +63,7 @@ def _psf_core(vis: VisStore, weighting: Weighting) -> Array | None:
     if not (filled := np.flatnonzero(density)).size:
         return None
     u, v = weighting.cell_frequencies(filled)
-    weights = density[filled] * weighting.factors(density)[filled] * weighting.taper_of_cells(filled)
+    weights = density[filled] * weighting.factors(density)[filled] * weighting.taper_at(u, v)
     return fft.fftshift(fft.ifft2(coverage.uv_density(u / 2, v / 2, weights)).real) if weights.any() else None
 
 

@@ -184,9 +184,9 @@ class Solver:
 
     def _components_change(self) -> tuple[Tensor, Tensor]:
         """Since the last major cycle, drawn as pixels: their flat indices, and their values."""
-        drawn = [self.data.draw(sky.components) for sky in (self.state.sky, self.state.checked_sky)]
-        now, then = (self.state.planes.new_zeros(()) if part is None else part for part in drawn)
-        change = (now - then).flatten()
+        state = self.state
+        drawn = self.data.draw(state.sky.components + state.checked_sky.components.scaled(-1))
+        change = state.planes.new_zeros(0) if drawn is None else drawn.flatten()
         indices = change.nonzero()[:, 0]
         return indices, change[indices]
 
