@@ -22,9 +22,6 @@ from pfb_airi.priors.shelf import Member, nearest_below
 from pfb_airi.priors.shrinkage import Shrinkage
 
 log = logging.getLogger(__name__)
-# A frozen denoiser also pulls by this much towards the model that it was frozen on. Structure that
-# neither the data nor the denoiser determine then has one fixed point, and does not creep.
-FROZEN_PULL = 0.015
 PUBLISHED_WEIGHT = 0.1  # of new logits in the published iteration, whose long step would make them alternate
 # As published, the model's peak chooses the network once a round moves it by less than this share.
 STEADY_PEAK = 0.1
@@ -37,7 +34,6 @@ class Coverage:
     signal: Array  # the spectrum of H / L
     thermal: Array  # that of the thermal noise in a gradient step
     shortest_baseline: float = 0.0  # cycles per pixel
-    conditioning: float = 1.0  # see `schedule.conditioning`
     sidelobes: float = 0.0  # the rms of the PSF far from its peak
 
 
@@ -136,11 +132,9 @@ class LearnedPrior:
             if not self.runner.compact:
                 return self._dncnn(noise.current, constraint)
             self._run_network(model, stepped, noise, weight, constraint.signed)
-        shrinkage, frozen_model = self._shrinkage(model, noise), self.freezing.frozen_model
+        shrinkage = self._shrinkage(model, noise)
 
         def denoise(image: Tensor) -> Tensor:
-            if frozen_model is not None:
-                image = image.lerp(frozen_model, FROZEN_PULL / self.coverage.conditioning**2)
             filtered = shrinkage.filtered(self.runner.padded(image))
             return constraint.shrink(filtered[pixels], shrinkage.threshold[pixels])
 

@@ -42,7 +42,6 @@ from pfb_airi.runs.memory import planes_within_budget
 from pfb_airi.sky import Components, Sky
 from pfb_airi.solver.forward_backward import Method, Solver
 from pfb_airi.solver.noise_model import NoiseModel
-from pfb_airi.solver.schedule import conditioning
 from pfb_airi.solver.state import State
 from pfb_airi.solver.stopping import Stopping
 
@@ -159,7 +158,7 @@ def _method(
     signal, noise = (joint_image(store, bands, f"{kind}_density") for kind in ("signal", "noise"))
     shortest = band.shortest_baseline * store.geometry.cell
     compact = CompactSources(Baselines.of(signal, noise), joint_image(store, bands, "psf"), mask)
-    coverage = Coverage(signal, noise, shortest, conditioning(band.operator_norm), compact.sidelobes)
+    coverage = Coverage(signal, noise, shortest, compact.sidelobes)
     peak = float((np.abs(dirty) if signed else dirty).max()) / band.noise_level
     prior = job.algorithm.prior(Setting(coverage, data.noise, peak, hardware, job.shelf))
     constraint: Constraint = Signed() if signed else Positive()
