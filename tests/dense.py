@@ -64,7 +64,7 @@ class DenseTerm:
         if not len(components):
             return None
         planes, (x, y) = np.zeros(self.truth.shape), components.position.astype(int).T
-        planes[:, y, x] = components.flux.T
+        np.add.at(planes, (slice(None), y, x), components.flux.T)
         return torch.from_numpy(planes)
 
     def approximated(self, *matrices):

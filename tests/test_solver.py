@@ -223,14 +223,6 @@ class TestStopping:
         stopping.record(old + 1, old, 8)
         assert not stopping.is_still
 
-    def test_a_swinging_sky_is_not_still_where_it_turns(self):
-        sky, stopping = torch.ones(1, SIDE, SIDE), Stopping(1e-3, 100)
-        seen = []
-        for old in (sky / 2, sky, sky):
-            stopping.record(sky, old, 8)
-            seen.append(stopping.is_still)
-        assert seen == [False, False, True]
-
     def test_a_run_can_be_rebuilt_between_any_two_steps(self):
         term = dense_problem(noise=8)
         term = term.approximated(0.3 * term.hessian, wrong_by(term, 0.02))

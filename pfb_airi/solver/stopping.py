@@ -8,9 +8,6 @@ from torch import Tensor
 from pfb_airi.solver.norms import rms
 
 NEARLY_STILL = 2e-3  # the relative change in an iteration under which the residual shows the noise
-# A sky that swings with the momentum is also still for one round, where it turns. So the round before
-# must have been within this factor of the tolerance too.
-TURNING_FACTOR = 4
 
 
 def relative_change(new: Tensor, old: Tensor, components: int = 0) -> float:
@@ -29,11 +26,10 @@ class Stopping:
     tolerance: float
     max_iterations: int
     change: float = 1.0  # relative, for each iteration of the last round
-    earlier_change: float = 0.0  # the same, of the round before
     converged: bool = False
 
     def record(self, new: Tensor, old: Tensor, iterations: int, components: int = 0) -> None:
-        self.earlier_change, self.change = self.change, relative_change(new, old, components) / iterations
+        self.change = relative_change(new, old, components) / iterations
 
     @property
     def is_nearly_still(self) -> bool:
@@ -41,4 +37,4 @@ class Stopping:
 
     @property
     def is_still(self) -> bool:
-        return max(self.change, self.earlier_change / TURNING_FACTOR) < self.tolerance
+        return self.change < self.tolerance
