@@ -108,7 +108,9 @@ class CompactSources:
                 kept[pair[1]] = False
         return sky if kept.all() else Sky(sky.planes, components[kept])
 
-    def _release(self, sky: Sky[Tensor], kernel: Kernel, faintest: Array | float, widest: float) -> Sky[Tensor]:
+    def _release(
+        self, sky: Sky[Tensor], kernel: Kernel, faintest: Array | float, widest: float
+    ) -> Sky[Tensor]:
         components, shape = sky.components, sky.planes.shape[1:]
         leaving = np.linalg.eigvalsh(as_matrices(components.covariance))[:, 1] > widest
         leaving |= components.flux[:, 0] < faintest
