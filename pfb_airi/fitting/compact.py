@@ -81,7 +81,7 @@ class CompactSources:
         if rounds > REVISING_ROUNDS:
             sky = self._release(sky, data.kernel, noise, math.inf)
         else:
-            faintest = FAINT * noise
+            faintest: Array | float = FAINT * noise
             noise = max(noise, robust_rms(fit.residual[0].cpu().numpy()) * data.band.operator_norm)
             sky = self._split(sky, fit, data, noise)
             confused = local_confusion(sky.planes[0], sky.components.position, self.baselines.width)
