@@ -48,10 +48,14 @@ class Cost:
     gigabytes: float = math.nan
 
 
-def measure(*words: object, **environment: str) -> Cost:
+def measure(*words: object, folder: Path | None = None, **environment: str) -> Cost:
     started = time.perf_counter()
     process = subprocess.Popen(
-        list(map(str, words)), env=ENVIRONMENT | environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        list(map(str, words)),
+        cwd=folder,
+        env=ENVIRONMENT | environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
     )
     output = process.stdout.read()
     _, status, usage = os.wait4(process.pid, 0)
@@ -85,7 +89,7 @@ def by_stimela(name: str, options: dict, folder: Path) -> Cost:
         "timed": {"steps": {"step": {"cab": f"pfb-airi.{name}", "params": parameters}}},
     }
     (folder / "timed.yml").write_text(yaml.safe_dump(recipe, sort_keys=False))
-    return measure("stimela", "-B", "run", "--native", folder / "timed.yml")
+    return measure("stimela", "-B", "run", "--native", folder / "timed.yml", folder=folder)
 
 
 class TimedRun:
@@ -250,7 +254,12 @@ def main() -> None:
     if arguments.ms:
         problems = [
             TimedRun(
-                folder, arguments.ms, arguments.truth, arguments.weight, arguments.bands, arguments.threads
+                folder,
+                arguments.ms.absolute(),
+                arguments.truth,
+                arguments.weight,
+                arguments.bands,
+                arguments.threads,
             )
         ]
     for problem in problems:
