@@ -214,10 +214,11 @@ def in_cosines(places, fluxes):
     ]
 
 
-def test_components_anywhere_on_the_sky_are_the_direct_sum(monkeypatch):
+@pytest.mark.parametrize("threads", [1, 2])
+def test_components_anywhere_on_the_sky_are_the_direct_sum(monkeypatch, threads):
     monkeypatch.setattr(summing, "CHUNK_SAMPLES", 150)
     samples, places = wide_samples(np.random.default_rng(0)), [(3.3, 30.8), (120.5, -60.2)]
-    found = summing.predict(points(places, [[1], [-2]]), samples, np.ones((1, 2, 1)), WIDE)
+    found = summing.predict(points(places, [[1], [-2]]), samples, np.ones((1, 2, 1)), WIDE, threads)
     np.testing.assert_allclose(
         found, direct_sum(samples.uvw, samples.frequency, in_cosines(places, [1, -2])), atol=1e-5
     )

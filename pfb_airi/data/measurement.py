@@ -64,12 +64,12 @@ class Prediction:
                 total += predicted if (spectrum == 1).all() else predicted * spectrum
         return total
 
-    def of_components(self, samples: Samples) -> Array:
+    def of_components(self, samples: Samples, threads: int) -> Array:
         components, spectra = self.components, self.basis.at(samples.frequency)
         if self.mosaic:
             pointing = self.mosaic.pointings.of_set[samples.block.set_index]
             components, spectra = self.mosaic.seen(pointing, components, self.basis, samples.frequency)
-        return direct_sum.predict(components, samples.weighted, spectra, self.gridder.geometry)
+        return direct_sum.predict(components, samples.weighted, spectra, self.gridder.geometry, threads)
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,7 +125,7 @@ def _uncalibrated_residual(samples: Samples, sky: Prediction, threads: int) -> A
         return residual
     key = samples.block, *(values.tobytes() for values in vars(sky.components).values())
     if _kept.last[0] != key:
-        _kept.last = key, residual - sky.of_components(samples)
+        _kept.last = key, residual - sky.of_components(samples, threads)
     return _kept.last[1]
 
 
@@ -161,7 +161,7 @@ def _band_residuals(
 def _normal(sky: Prediction, imager: _Imager, samples: Samples, threads: int) -> Images:
     predicted = sky.of_planes(samples, threads)
     if len(sky.components):
-        predicted += sky.of_components(samples)
+        predicted += sky.of_components(samples, threads)
     return imager(predicted, samples, threads)
 
 

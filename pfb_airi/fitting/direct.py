@@ -36,10 +36,11 @@ def _gradients(
     """
     weighted, geometry = weights.of(samples), sky.gridder.geometry
     residual, basis = residual_of(samples, sky, threads), sky.basis.at(samples.frequency).astype(np.float32)
-    result = np.zeros((len(chosen) + 1, SHAPES - 1 + len(sky.basis)))
     per_metre = (weighted.frequency * geometry.cell / LIGHT_SPEED).astype(np.float32)
     outside = beyond_pixels(chosen, geometry.shape)
-    for rows in direct_sum.row_chunks(weighted):
+
+    def of_rows(rows: slice) -> Array:
+        result = np.zeros((len(chosen) + 1, SHAPES - 1 + len(sky.basis)))
         uvw, values = weighted.uvw[rows], residual[rows] * weighted.weight[rows]
         spectra = basis[rows] if len(basis) > 1 else basis
         result[-1, 0] += np.vdot(values, residual[rows]).real
@@ -65,7 +66,9 @@ def _gradients(
             shifts = -2 * np.pi * np.stack([along, across]) @ slope
             sizes = -2 * np.pi**2 * np.stack([u * u, 2 * u * v, v * v]) @ bend
             result[index, 1:SHAPES] += [*shifts, *sizes]
-    return result
+        return result
+
+    return np.sum(direct_sum.over_rows(of_rows, weighted, threads), axis=0)
 
 
 def beyond_pixels(components: Components, shape: tuple[int, int]) -> Array:

@@ -1,6 +1,7 @@
 """The visibilities of components, summed directly. It is exact anywhere on the sky, but slow for many."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -10,9 +11,14 @@ from pfb_airi.sky import Components
 CHUNK_SAMPLES = 2**15  # which stay in the processor's cache
 
 
-def row_chunks(samples: Visibilities) -> Iterator[slice]:
+def over_rows[T](function: Callable[[slice], T], samples: Visibilities, threads: int) -> list[T]:
+    """Its results for short runs of the rows, in order. They do not depend on the number of threads."""
     step = max(1, CHUNK_SAMPLES // len(samples.frequency))
-    return (slice(start, start + step) for start in range(0, len(samples.uvw), step))
+    chunks = [slice(start, start + step) for start in range(0, len(samples.uvw), step)]
+    if min(threads, len(chunks)) <= 1:
+        return [function(rows) for rows in chunks]
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(function, chunks))
 
 
 def direction(position: Array, geometry: Geometry) -> Array:
@@ -46,12 +52,17 @@ def response(position: Array, covariance: Array, uvw: Array, frequency: Array, g
     return result
 
 
-def predict(components: Components, samples: Visibilities, basis: Array, geometry: Geometry) -> Array:
+def predict(
+    components: Components, samples: Visibilities, basis: Array, geometry: Geometry, threads: int = 1
+) -> Array:
     """[row, channel]. `basis` is the spectrum of each column of the fluxes, as [1 or row, channel, term]."""
     total = np.zeros(samples.weight.shape, np.complex64)
-    for rows in row_chunks(samples):
+
+    def add(rows: slice) -> None:
         spectrum = (basis[rows] if len(basis) > 1 else basis) @ components.flux.T
         for index, shape in enumerate(zip(components.position, components.covariance, strict=True)):
             values = response(*shape, samples.uvw[rows], samples.frequency, geometry)
             total[rows] += values * spectrum[..., index].astype(np.float32)
+
+    over_rows(add, samples, threads)
     return total

@@ -75,4 +75,4 @@ class SeenSky:
             powers = np.array([self.beam.power(offsets[near], frequency) for frequency in samples.frequency])
             spectra = spectra @ components.flux[near].T * powers
             components = replace(components[near], flux=np.eye(len(near)))
-        return direct_sum.predict(components, samples, spectra[None], self.geometry)
+        return direct_sum.predict(components, samples, spectra[None], self.geometry, self.gridder.threads)
