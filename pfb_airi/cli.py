@@ -1,7 +1,5 @@
 """The command line, made from the declarations in `commands`."""
 
-import atexit
-import gc
 import io
 import json
 import logging
@@ -67,7 +65,6 @@ def _run(work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
     log.handlers, log.propagate = [handler], False
     log.setLevel(logging.INFO)
     reuse_freed_memory()
-    atexit.register(gc.freeze)  # or Python would look for garbage in all of torch as it exits
     if isinstance(sys.stdout, io.TextIOWrapper):
         # The name of a file or a region may have letters that the terminal cannot show.
         sys.stdout.reconfigure(errors="backslashreplace")
