@@ -189,6 +189,11 @@ class TestNoiseModel:
         assert_allclose(model(state), sparse_answer(noisy, THRESHOLD * state.noise.excess), atol=CLOSE)
         assert solve(noisy).noise.excess == 1
 
+    def test_a_residual_that_is_stuck_far_above_the_noise_does_not_wait_for_the_sky(self, monkeypatch):
+        monkeypatch.setattr(Stopping, "is_nearly_still", False)
+        state = solve(dense_problem(noise=8), noise=NoiseModel(), cap=160)
+        assert state.noise.excess == pytest.approx(8, rel=0.3)
+
     @pytest.mark.parametrize(("bound", "lowest", "highest"), [(False, 1, 1), (True, 0.01, 0.03)])
     def test_it_falls_only_if_the_thermal_noise_was_an_upper_bound(self, bound, lowest, highest):
         state = solve(replace(dense_problem(noise=0.01), noise_is_bound=bound), noise=NoiseModel())

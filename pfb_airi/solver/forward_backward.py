@@ -38,6 +38,7 @@ log = logging.getLogger(__name__)
 LONGEST_CYCLE = 128  # iterations between two major cycles
 SHORTEST_REVIEW = 16  # iterations that the sky is given to respond before a run is reviewed again
 PATIENCE = 200  # iterations at one noise level after which a residual that does not fall is taken as final
+STUCK = 2  # times the noise that is allowed for: a steady residual above this has errors in it
 LAGGING = 25  # times the noise at the current level: a peak in the residual that is far from fitted
 DIVERGED = 3  # a residual that has grown to this many times the first one
 
@@ -231,7 +232,7 @@ class Solver:
             return False
         if noise.is_confirmed:
             return age >= SHORTEST_REVIEW and self._is_still
-        return age >= 3 * length and state.stopping.is_nearly_still
+        return age >= 3 * length and (state.stopping.is_nearly_still or self._is_stuck(residual))
 
     def _note_round(self, misfit: float, noise_level: float) -> None:
         state = self.state
@@ -254,6 +255,12 @@ class Solver:
     @property
     def _is_still(self) -> bool:
         return self.state.stopping.is_still and not self.method.prior.adapting
+
+    def _is_stuck(self, residual: Tensor) -> bool:
+        """Whether it is far above the noise, and as large as it was three rounds ago."""
+        now, earlier = rms(residual[0]), self.state.history[-3:][0]["residual_rms"]
+        allowed = self.data.noise * self.state.noise.excess
+        return now > STUCK * allowed and math.isclose(now, earlier, rel_tol=0.05)
 
     def _judge(self, residual: Tensor) -> Verdict:
         state = self.state
@@ -326,7 +333,9 @@ class Solver:
         held = state.iteration - noise.changed_at
         if refined or not noise.is_final or held < SHORTEST_REVIEW:
             return
-        steady = stalled and (state.stopping.is_nearly_still or held >= PATIENCE)
+        steady = stalled and (
+            state.stopping.is_nearly_still or held >= PATIENCE or self._is_stuck(state.residual)
+        )
         noise.revise(float(model.abs().max()), steady, self.data, self.method.schedule, state.iteration)
         if noise.is_confirmed and noise.changed_at < state.iteration:
             state.stopping.converged = self._is_still and state.trust.was_accurate
