@@ -68,8 +68,10 @@ SHELF ?= build/shelf
 NETWORKS := airi independent
 BASE_airi := --steps 9000 --seed 1
 TUNED_airi := --steps 7000 --seed 11
+LAST_airi := --steps 500 --seed 21
 BASE_independent := --steps 3000 --seed 2
 TUNED_independent := --steps 700 --seed 12
+LAST_independent := --steps 300 --seed 22
 TRAIN := OPENBLAS_NUM_THREADS=1 $(BIN)/pfb-airi train --threads 1 --noise-level 1e-6 --batch-pixels 65536
 
 shelf: $(NETWORKS:%=$(SHELF)/%.safetensors)
@@ -78,5 +80,8 @@ shelf: $(NETWORKS:%=$(SHELF)/%.safetensors)
 $(NETWORKS:%=$(SHELF)/base-%.safetensors): $(SHELF)/base-%.safetensors: | install
 	$(TRAIN) --output $@ --learning-rate 4e-3 $(BASE_$*)
 
-$(NETWORKS:%=$(SHELF)/%.safetensors): $(SHELF)/%.safetensors: $(SHELF)/base-%.safetensors
+$(NETWORKS:%=$(SHELF)/tuned-%.safetensors): $(SHELF)/tuned-%.safetensors: $(SHELF)/base-%.safetensors
 	$(TRAIN) --output $@ --learning-rate 1e-3 --initial $< $(TUNED_$*)
+
+$(NETWORKS:%=$(SHELF)/%.safetensors): $(SHELF)/%.safetensors: $(SHELF)/tuned-%.safetensors
+	$(TRAIN) --output $@ --learning-rate 1e-4 --initial $< --faint-cases $(LAST_$*)

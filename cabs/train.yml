@@ -44,6 +44,11 @@ cabs:
       initial:
         info: Denoiser to fine-tune; it sets the architecture.
         dtype: File
+      faint-cases:
+        info: 'For a last, short fine-tuning: add the highest peaks of the noise, faint emission that fills the
+          field, and the solver''s threshold against haze.'
+        dtype: bool
+        default: false
       steps:
         info: Optimiser steps.
         dtype: int

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from astropy.io import fits
+from scipy import ndimage
 
 import pfb_airi
 from pfb_airi.algorithms import AIRI
@@ -101,6 +102,18 @@ def test_bright_points_are_left_to_the_fitter(monkeypatch):
     assert brightest() > 2 * BRIGHT
 
 
+def test_rare_peaks_are_added_and_the_noise_keeps_its_spectrum():
+    rng, frequency = np.random.default_rng(0), np.fft.fftfreq(256)
+    spectrum = (np.hypot(frequency[:, None], frequency[:129]) < 0.2).astype(float)
+    noise = np.fft.irfft2(np.fft.rfft2(rng.standard_normal((256, 256))) * spectrum)
+    peaked = problems.with_rare_peaks(rng, noise, spectrum)
+    counts = [ndimage.label(image > 3.7 * noise.std())[1] for image in (noise, peaked)]
+    assert counts[1] - counts[0] == pytest.approx(16, abs=8)  # one in 64² pixels, with Poisson's scatter
+    assert peaked.max() < 5.5 * noise.std()
+    assert peaked.std() == pytest.approx(noise.std(), rel=0.03)
+    assert np.abs(np.fft.rfft2(peaked) * (1 - spectrum)).max() < 1e-9
+
+
 def test_a_batch_is_debiased_as_each_of_its_images_would_be():
     model, step, before = torch.rand(3, 2, 1, 32, 32, generator=torch.Generator().manual_seed(0))
     model[:, :, 12, 20], noise = 50, torch.tensor([0.2, 0.1]).view(2, 1, 1, 1)
@@ -139,7 +152,7 @@ def test_other_processes_make_the_same_problems():
 def test_a_training_step_never_brings_a_value_to_the_cpu():
     """A GPU could not record and replay one that did. On the meta device, tensors have no values to bring."""
     (group, delivered), device = deliveries(1), torch.device("meta")
-    pool, network = Pool(group, True, device), CompactNetwork(4).to(device)
+    pool, network = Pool(group, True, device, faint_cases=True), CompactNetwork(4).to(device)
     pool.renew(*next(delivered))
     pool.step(network, False, 0.1)
     assert all(weight.grad.is_meta for weight in network.parameters())
@@ -181,6 +194,24 @@ def test_compact_training_learns_and_resumes(tmp_path, monkeypatch, caplog):
     )
     assert load_denoiser(tmp_path / "net.safetensors").width == 8
     assert json.loads(read_metadata(tmp_path / "net.safetensors")["training"])["seed"] == 3
+
+
+def test_the_faint_cases_are_for_fine_tuning_and_change_it(tmp_path):
+    options = {"steps": 2, "threads": 1, "noise_level": 1e-2, "batch_pixels": 2**12}
+    with pytest.raises(InputError, match="--initial"):
+        pfb_airi.train(output=(first := tmp_path / "first.safetensors"), faint_cases=True, **options)
+    save_denoiser(first, CompactNetwork(4), 1e-2, {})
+    weights = []
+    for faint in (False, True):
+        output = tmp_path / f"{faint}.safetensors"
+        assert (
+            pfb_airi.train(output=output, initial=first, faint_cases=faint, **options)["training"][
+                "faint_cases"
+            ]
+            is faint
+        )
+        weights.append(load_denoiser(output).pixels.weight)
+    assert weights[1].isfinite().all() and not torch.equal(*weights)
 
 
 def test_training_advances_its_problems_by_the_solvers_own_round():

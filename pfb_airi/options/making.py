@@ -151,6 +151,12 @@ class TrainOptions(Threads, Overwrite):
         parse=between(1, 1e9),
     )
     initial: Path | None = option("file", "Denoiser to fine-tune; it sets the architecture.")
+    faint_cases: bool = option(
+        "bool",
+        "For a last, short fine-tuning: add the highest peaks of the noise, faint emission that fills the "
+        "field, and the solver's threshold against haze.",
+        False,
+    )
     steps: int = option("int", "Optimiser steps.", 26000, parse=positive)
     batch_pixels: int | None = option(
         "int",

@@ -28,12 +28,10 @@ def pedestal_threshold(model: Tensor, faint: float | Tensor, everywhere: float |
     return model.abs().add_(FAINT).reciprocal_().mul_(faint * FAINT).add_(everywhere)
 
 
-def haze_threshold(keep: Tensor, sidelobes: float, continuation: float) -> Tensor:
+def haze_threshold(keep: Tensor, sidelobes: float | Tensor, continuation: float | Tensor) -> Tensor:
     """Keeps empty sky at zero. `keep` is the `Shrinkage`'s, and `continuation` the `NoiseLevel`'s.
 
-    A network's best guess at empty sky is a thin haze, for the sources that it cannot detect, and it gives
-    the highest peaks of the noise some flux too. While the noise level falls, the PSF's `sidelobes`, an rms
-    over its peak, could also pass for emission. Training leaves this threshold out, or the network would
-    learn to undo it.
+    A network's best guess at empty sky is a thin haze, for the sources that it cannot detect. While the noise
+    level falls, the PSF's `sidelobes`, an rms over its peak, could also pass for emission.
     """
     return (1 - keep).mul_(HAZE).add_(sidelobes * (1 - 1 / continuation))

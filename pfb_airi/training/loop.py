@@ -38,6 +38,7 @@ class Recipe:
     seed: int
     fine_tuning: bool
     batch_pixels: int  # in all the problems of one step of a compact network
+    faint_cases: bool = False
 
     def rate_factor(self, step: int) -> float:
         """The learning rate rises quickly to its largest value, and then falls steadily to zero."""
@@ -72,10 +73,10 @@ class Trainer:
         self.generator = torch.Generator().manual_seed(int(self.rng.integers(2**31)))
         if isinstance(network, CompactNetwork):
             groups = make_groups(self.rng, recipe.steps, recipe.batch_pixels, processes)
-            supply = Supply(groups, skies, 1 / recipe.noise_level, recipe.fine_tuning)
+            supply = Supply(groups, skies, 1 / recipe.noise_level, recipe.fine_tuning, recipe.faint_cases)
             orders = supply.orders(self.rng, recipe.steps - done)
             self.deliveries = in_processes(supply.fill, orders, processes)
-            self.pools = [Pool(group, recipe.fine_tuning, device) for group in groups]
+            self.pools = [Pool(group, recipe.fine_tuning, device, recipe.faint_cases) for group in groups]
         self.network = network.to(device)
         self.average = copy.deepcopy(network).requires_grad_(False)
         self.optimisers = _optimisers(network, recipe.learning_rate)

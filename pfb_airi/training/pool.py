@@ -20,7 +20,7 @@ from pfb_airi.priors.compact import CompactNetwork
 from pfb_airi.priors.constraints import Positive
 from pfb_airi.priors.debiasing import revised_debias
 from pfb_airi.priors.freezing import FREEZING_ROUNDS, IMPROVEMENT, weight_of_new_logits
-from pfb_airi.priors.pedestal import pedestal_threshold
+from pfb_airi.priors.pedestal import haze_threshold, pedestal_threshold
 from pfb_airi.priors.shrinkage import Shrinkage
 from pfb_airi.solver.minor_cycle import Pair, run_round
 from pfb_airi.training.loss import image_loss, refinement_loss, saturation_gradient, variance_gradients
@@ -54,12 +54,16 @@ class Pool:
     """The problems of one group, and how far each has come.
 
     The network's gains are capped only in fine-tuning, since a capped gain has no gradient to learn from.
-    The solver's debiasing and its penalty on a pedestal wait for fine-tuning too.
+    The solver's debiasing and its penalty on a pedestal wait for fine-tuning too, and its threshold against
+    haze waits for the `faint_cases`. Faint pixels are then judged as they were just before that
+    threshold, or the network would learn to undo it.
     """
 
-    def __init__(self, group: Group, fine_tuning: bool, device: torch.device) -> None:
+    def __init__(
+        self, group: Group, fine_tuning: bool, device: torch.device, faint_cases: bool = False
+    ) -> None:
         self.group, self.schedule, self.fine_tuning, self.device = group, group.schedule, fine_tuning, device
-        zeros = partial(torch.zeros, device=device)
+        self.faint_cases, zeros = faint_cases, partial(torch.zeros, device=device)
         self.given: Fields = {}
         self.progress = {name: zeros(group.places, 1, group.size, group.size) for name in IMAGES}
         self.progress |= {name: zeros(group.places, 1, 1, 1) for name in NUMBERS}
@@ -88,20 +92,33 @@ class Pool:
         fall = (rounds * math.log(self.schedule.continuation_decay)).exp()
         return batch | {"rounds": rounds, "level": (batch["first_level"] * fall).clamp(min=1)}
 
-    def _advance(self, batch: Fields, shrinkage: Shrinkage, dirty: Tensor) -> tuple[Tensor, Tensor]:
-        """One round of x and of u. Returns the losses, and the new images after a gradient step."""
+    def _advance(self, batch: Fields, shrinkage: Shrinkage, dirty: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """One round of x and of u.
+
+        Returns the losses, the images that they are of, and the new x after a gradient step.
+        """
         images, u, u_before = Pair(batch["x"], batch["x_before"]), batch["u"], batch["u_before"]
         signal, momenta, positive = batch["signal"], [batch["momentum"]] * self.schedule.round, Positive()
         with torch.no_grad():
+            threshold = shrinkage.threshold
+            if self.faint_cases:
+                haze = haze_threshold(shrinkage.keep, batch["psf_rms"], batch["level"])
+                threshold = threshold + haze * batch["level"]
             run_round(
                 images,
                 lambda image: dirty - convolve(image, signal),
-                lambda image: positive.shrink(shrinkage.filtered(image), shrinkage.threshold),
+                lambda image: positive.shrink(shrinkage.filtered(image), threshold),
                 momenta,
                 self.schedule,
             )
-        x, x_before = images.planes, images.previous
-        result, sky, level = x.clone().requires_grad_(), batch["sky"], batch["level"]
+            x, x_before, unmeasured = images.planes, images.previous, 1 - signal
+            noisy = convolve(x, unmeasured).add_(dirty)
+            judged = x
+            if self.faint_cases:
+                filtered = shrinkage.filtered(noisy)
+                taken = (filtered - shrinkage.threshold).relu_() - (filtered - threshold).relu_()
+                judged = x + taken.relu_() * (x < batch["level"])
+        result, sky, level = judged.clone().requires_grad_(), batch["sky"], batch["level"]
         dirty_error = convolve(result - sky, signal) / batch["noise_rms"]
         beam_error = _at_beam(result - sky, batch["beam"]) / batch["flux_noise"]
         loss = image_loss(result, sky, level, dirty_error, beam_error)
@@ -109,13 +126,13 @@ class Pool:
             loss = loss + refinement_loss(result / level, sky / level, batch["flux_noise"])
         (source,) = torch.autograd.grad(loss.sum(), result)
         with torch.no_grad():
-            passed = shrinkage.keep * (x > 0) * (1 - ADJOINT_LEAK / batch["conditioning"])
-            unmeasured, ahead = 1 - signal, 1 + batch["momentum"]
+            passed = shrinkage.keep * (judged > 0) * (1 - ADJOINT_LEAK / batch["conditioning"])
+            ahead = 1 + batch["momentum"]
             for _ in momenta:
                 back = shrinkage.smooth(passed * u_before.lerp(u, ahead))
                 u, u_before = convolve(back, unmeasured).add_(source), u
         batch |= {"x": x, "x_before": x_before, "u": u, "u_before": u_before}
-        return loss.detach(), convolve(x, unmeasured).add_(dirty)
+        return loss.detach(), judged, noisy
 
     def _weight(self, batch: Fields, step: Tensor) -> Tensor:
         """Of each problem's new logits, as `Freezing` sets it."""
@@ -157,14 +174,12 @@ class Pool:
             batch["debias"] = debias = debias * (level == 1)
             extra = pedestal_threshold(model, *batch["pedestal"].split(1, dim=1)) - debias * shrinkage.keep
             shrinkage = replace(shrinkage, threshold=shrinkage.threshold + extra * level)
-        loss, noisy = self._advance(batch, shrinkage, dirty)
+        loss, judged, noisy = self._advance(batch, shrinkage, dirty)
 
         unclipped = shrinkage.filtered(noisy) - shrinkage.threshold
         # Pixels just under the threshold get a gradient too. Otherwise the network could never learn
         # to keep emission that it now removes.
-        alive = torch.where(
-            batch["x"] > 0, 1.0, 0.5 * torch.exp(unclipped.detach().clamp(max=0) / (0.3 * level))
-        )
+        alive = torch.where(judged > 0, 1.0, 0.5 * torch.exp(unclipped.detach().clamp(max=0) / (0.3 * level)))
         gradients = torch.autograd.grad(unclipped, leaves, batch["u"] * alive / batch["conditioning"])
         totals, usable = self._clipped(gradients)
         unit = (8 * model.numel()) ** -0.5  # gives noise of unit variance in every logit a norm of about 1

@@ -10,6 +10,7 @@ from pfb_airi.core import FWHM, Array
 from pfb_airi.defaults import LAYOUTS
 from pfb_airi.fitting.least_squares import Baselines
 from pfb_airi.operators import coverage
+from pfb_airi.operators.noise import robust_rms
 from pfb_airi.operators.weighting import briggs_factor
 from pfb_airi.priors.conditions import conditions
 from pfb_airi.priors.pedestal import pedestal_heights
@@ -23,6 +24,7 @@ WITH_SOURCES, RAISED, MISCALIBRATED, RAISED_MISCALIBRATED = 0.6, 0.2, 0.15, 0.7
 # Of the fine-tuning problems: those with large errors that the noise level does not allow for yet. The solver
 # finds such errors in the residual, so the network must leave them there, and not take them for a faint sky.
 UNANNOUNCED, UNANNOUNCED_ERRORS = 0.2, (1.5, 8)
+RARE_PEAKS = 3.8, 4.6  # times the noise: about the highest in images of 512² to 3000² pixels
 SkyMaker = Callable[[np.random.Generator, int, float], Array]  # (generator, size, peak) -> sky
 
 
@@ -105,6 +107,19 @@ def _coloured_noise(rng: np.random.Generator, spectrum: Array) -> Array:
     return fft.irfft2(fft.rfft2(white) * np.sqrt(spectrum))
 
 
+def with_rare_peaks(rng: np.random.Generator, noise: Array, spectrum: Array) -> Array:
+    """Noise of this `spectrum`, as it is where it happens to reach `RARE_PEAKS` at a few places.
+
+    A whole image has such peaks, but few of our small problems would. A network that had seldom seen
+    them would take them for sources.
+    """
+    covariance = fft.irfft2(spectrum)
+    for y, x in rng.integers(len(noise), size=(rng.poisson(noise.size / min(SIZES) ** 2), 2)):
+        excess = rng.uniform(*RARE_PEAKS) * covariance[0, 0] ** 0.5 - noise[y, x]
+        noise = noise + excess * np.roll(covariance, (y, x), (0, 1)) / covariance[0, 0]
+    return noise
+
+
 def _calibration_errors(rng: np.random.Generator, visibilities: Array, clustered: bool) -> Array:
     """An image of gain errors, with an rms of 1. Slowly varying gains leave them `clustered` at sources."""
     if clustered:
@@ -117,7 +132,11 @@ def _calibration_errors(rng: np.random.Generator, visibilities: Array, clustered
 
 
 def draw_problem(
-    rng: np.random.Generator, sky: Array, sampling: Sampling, fine_tuning: bool = False
+    rng: np.random.Generator,
+    sky: Array,
+    sampling: Sampling,
+    fine_tuning: bool = False,
+    rare_peaks: bool = False,
 ) -> dict[str, Array]:
     """The fields of one problem.
 
@@ -137,7 +156,10 @@ def draw_problem(
         sky, measured = sky + image, measured + visibilities * signal
     dirty = fft.irfft2(measured)
     scale = rng.uniform(0.9, 1.1) if rng.random() < 0.9 else rng.random()  # noise levels are estimates
-    dirty += scale * _coloured_noise(rng, noise)
+    thermal = _coloured_noise(rng, noise)
+    if rare_peaks:
+        thermal = with_rare_peaks(rng, thermal, noise)
+    dirty += scale * thermal
     if unannounced:
         errors = _calibration_errors(rng, signal if rng.random() < 0.5 or sky.max() < 10 else measured, False)
         dirty += errors * (log_uniform(rng, *UNANNOUNCED_ERRORS) * noise_rms)
@@ -150,6 +172,7 @@ def draw_problem(
         "sky": sky[None],
         "dirty": dirty[None],
         "sidelobes": _coloured_noise(rng, signal**2)[None] * rng.uniform(0, 0.6),
+        "psf_rms": np.full((1, 1, 1), robust_rms(fft.irfft2(signal)) / signal.mean()),
         "signal": signal[None],
         "conditions": sampling.conditions,
         "noise_rms": np.full((1, 1, 1), noise_rms),

@@ -120,6 +120,7 @@ class Supply:
     skies: SkyMaker
     dynamic_range: float
     fine_tuning: bool
+    rare_peaks: bool = False
 
     def orders(self, rng: np.random.Generator, steps: int) -> Iterator[Order]:
         shares = np.repeat(FINE_TUNING_SHARES if self.fine_tuning else SIZE_SHARES, NORM_GROUPS) / NORM_GROUPS
@@ -142,7 +143,7 @@ class Supply:
     ) -> dict[str, Any]:
         sky = self.skies(rng, group.size, peak) * (rng.random() > 0.04)  # some are empty
         sampling = group.samplings[rng.integers(len(group.samplings))]
-        fields = draw_problem(rng, sky, sampling, self.fine_tuning)
+        fields = draw_problem(rng, sky, sampling, self.fine_tuning, self.rare_peaks)
         numbers = {
             "momentum": AIRI.schedule.for_norm(sampling.operator_norm).momentum,
             "conditioning": conditioning(sampling.operator_norm),

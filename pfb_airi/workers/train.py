@@ -56,6 +56,8 @@ def _check_shape(network: Trainable, options: TrainOptions) -> None:
 def run(options: TrainOptions) -> dict[str, Any]:
     if options.output.suffix != ".safetensors":
         raise InputError(f"--output {options.output}: the name must end in .safetensors")
+    if options.faint_cases and not options.initial:
+        raise InputError("--faint-cases is for fine-tuning: give --initial too")
     for output in (options.output, options.output.with_suffix(".json")):
         current_claim().check_replaceable(output)
     threads = options.threads or available_threads()
@@ -74,9 +76,11 @@ def run(options: TrainOptions) -> dict[str, Any]:
         options.seed,
         bool(options.initial),
         options.batch_pixels or BATCH_PIXELS[device.type],
+        options.faint_cases,
     )
-    # Fine-tuning leaves out the faint fields. With them, more peaks of the noise entered the model.
-    generated = partial(images.procedural, faint_share=0.0) if options.initial else images.procedural
+    # With faint fields in a long fine-tuning, a network spreads a haze round faint emission.
+    bare = options.initial and not options.faint_cases
+    generated = partial(images.procedural, faint_share=0.0) if bare else images.procedural
     skies: SkyMaker = (
         images.from_folder(options.images, options.exponentiation) if options.images else generated
     )
