@@ -15,7 +15,7 @@ from pfb_airi.io.history import recording
 from pfb_airi.io.names import abridged
 from pfb_airi.options import imaging, making, predicting, reading, science
 from pfb_airi.options.declare import as_typed, build, declared, paths
-from pfb_airi.resources import collector_paused, is_out_of_memory
+from pfb_airi.resources import is_out_of_memory
 
 log = logging.getLogger(__name__)
 STORES = ("vis", "grid")  # the options that name one
@@ -64,9 +64,7 @@ class Command:
         options: Any = build(self.options, given)
         try:
             with self._claimed(options), recording(shlex.join(["pfb-airi", self.name, *as_typed(given)])):
-                with collector_paused():
-                    worker = import_module(f"pfb_airi.workers.{self.identifier}")
-                return worker.run(options)
+                return import_module(f"pfb_airi.workers.{self.identifier}").run(options)
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
                 raise ResourceError(f"the disk is full, so nothing was written: {error}") from error

@@ -2,12 +2,9 @@
 
 import ctypes
 import errno
-import gc
 import os
 import resource
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -99,18 +96,6 @@ def is_out_of_memory(error: BaseException) -> bool:
         return False
     text = str(error).strip().lower()
     return text == ONEDNN_OUT_OF_MEMORY or any(phrase in text for phrase in OUT_OF_MEMORY_PHRASES)
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """For loading libraries, where Python spends a fifth of the time in looking for garbage among them."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 def reuse_freed_memory() -> None:
