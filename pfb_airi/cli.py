@@ -15,7 +15,7 @@ from pfb_airi.commands import COMMANDS, FIGURES_LINE, Command
 from pfb_airi.drop_in.running import wsclean
 from pfb_airi.errors import PfbAiriError
 from pfb_airi.options.declare import Option, declared, flag
-from pfb_airi.resources import reuse_freed_memory
+from pfb_airi.resources import collect_garbage_rarely, reuse_freed_memory
 from pfb_airi.signals import prompt_termination
 from pfb_airi.version import VERSION
 
@@ -65,6 +65,7 @@ def _run(work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
     log.handlers, log.propagate = [handler], False
     log.setLevel(logging.INFO)
     reuse_freed_memory()
+    collect_garbage_rarely()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # The name of a file or a region may have letters that the terminal cannot show.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -1,7 +1,9 @@
 """The cores and the memory that a run may use."""
 
+import atexit
 import ctypes
 import errno
+import gc
 import os
 import resource
 import sys
@@ -96,6 +98,21 @@ def is_out_of_memory(error: BaseException) -> bool:
         return False
     text = str(error).strip().lower()
     return text == ONEDNN_OUT_OF_MEMORY or any(phrase in text for phrase in OUT_OF_MEMORY_PHRASES)
+
+
+def collect_garbage_rarely() -> None:
+    """Keep Python from searching our libraries' objects for garbage, at the start of a command and its end.
+
+    That takes about a second. Young objects are searched as usual. This affects the whole process, so the
+    command line does it and the Python functions do not.
+    """
+    young, middle, _ = gc.get_threshold()
+    gc.set_threshold(young, middle, 1000)
+
+    @atexit.register
+    def skip_last_search() -> None:
+        if "triton" not in sys.modules:  # torch may load it, and it reports what was not freed as leaks
+            gc.freeze()
 
 
 def reuse_freed_memory() -> None:

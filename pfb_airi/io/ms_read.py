@@ -206,7 +206,8 @@ class WindowReader:
                 for index in range(dataset["UVW"].data.numblocks[0]):
                     wait_for_writers(layout.path)  # dask-ms would wait too, but without a word
                     (columns,) = dask.compute(
-                        {name: dataset[name].data.blocks[index] for name in names}, scheduler="synchronous"
+                        {name: dataset[name].data.blocks[index] for name in names},
+                        scheduler=dask.get,  # in this thread; its name would make dask load `distributed`
                     )
                     yield columns
         except RuntimeError as error:
