@@ -49,19 +49,14 @@ class Cost:
 
 
 def measure(*words: object, folder: Path | None = None, **environment: str) -> Cost:
-    started = time.perf_counter()
-    process = subprocess.Popen(
-        list(map(str, words)),
-        cwd=folder,
-        env=ENVIRONMENT | environment,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
+    """Run a program from a small process, since Linux counts a parent's memory in its child's peak."""
+    launcher = [sys.executable, "-S", Path(__file__).with_name("launch.py").absolute()]
+    result = subprocess.run(
+        [*launcher, *map(str, words)], cwd=folder, env=ENVIRONMENT | environment, capture_output=True
     )
-    output = process.stdout.read()
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(output.decode()[-3000:])
-    return Cost(time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1e6)
+    if result.returncode:
+        sys.exit(result.stderr.decode()[-3000:])
+    return Cost(*map(float, result.stdout.split()))
 
 
 def by_command(name: str, options: dict) -> Cost:
