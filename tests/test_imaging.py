@@ -142,6 +142,16 @@ def test_a_wide_field_snapshot_is_safeguarded(imager):
     assert [flux_near(model, x, y) for x, y, _ in sources] == pytest.approx([1, 0.7, 0.5], rel=0.05)
 
 
+def test_a_wide_field_snapshot_of_a_flat_array_needs_few_major_cycles(imager):
+    sources, size, cell = [(24, 30, 1.0), (130, 125, 0.7), (80, 20, 0.5)], 160, np.radians(0.08)
+    window = observe([], times=1, antennas=24, channels=1, extent=25.0, noise=0.01)
+    window["UVW"][:, 2] = window["UVW"][:, :2] @ [1.3, -0.6]
+    window["DATA"][:] += direct_sum(window["UVW"], window.frequency, cosines(sources, size, cell))[..., None]
+    model, band = read(imager.image(window, size=size, scale="0.08deg"), "model"), imager.summary["bands"][0]
+    assert band["psf"] == "warped" and band["exact_products"] < band["iterations"] / 5
+    assert [flux_near(model, x, y) for x, y, _ in sources] == pytest.approx([1, 0.7, 0.5], rel=0.05)
+
+
 @BOTH
 def test_a_major_cycle_that_is_undone_at_the_cap_leaves_no_empty_model(imager, algorithm):
     sources = cosines([(14, 20, 1.0), (70, 65, 0.7), (50, 20, 0.5)], 96, np.radians(0.5))

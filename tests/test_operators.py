@@ -28,6 +28,7 @@ from pfb_airi.io import stores
 from pfb_airi.operators.convolution import whole_convolution
 from pfb_airi.operators.gridder import Gridder
 from pfb_airi.operators.norm import largest_eigenvalue
+from pfb_airi.operators.snapshot import WarpedConvolution
 from pfb_airi.operators.spectrum import SpectralBasis
 from pfb_airi.products.beams import fit_beam
 from pfb_airi.sky import Components
@@ -72,6 +73,28 @@ def test_doubled_psf_is_the_hessian_of_a_narrow_field():
     np.testing.assert_allclose(
         convolution(torch.from_numpy(image)[None])[0], Gridder(geometry).normal(image, samples), atol=1e-3
     )
+
+
+@pytest.mark.parametrize("tilt", [(1.2, 0.1), (-0.3, -0.9), (0.7, -0.7)])
+def test_warped_psf_is_the_hessian_of_a_wide_field_snapshot(tilt):
+    rng, geometry = np.random.default_rng(0), Geometry(91, 76, np.radians(0.15))
+    uv = rng.uniform(-0.12, 0.12, (150, 2)) / geometry.cell
+    uvw, frequency = np.column_stack([uv, uv @ tilt]), np.array([C])
+    flat = Visibilities(uvw * [1, 1, 0], frequency, np.ones((len(uv), 1), np.float32))
+
+    def convolution(shape):
+        doubled = Geometry(2 * shape[1], 2 * shape[0], geometry.cell)
+        psf = Gridder(doubled).adjoint(np.ones(flat.weight.shape), flat)
+        return whole_convolution({(0, 0): torch.from_numpy(psf)}, shape)
+
+    image, matrix = rng.standard_normal(geometry.shape, np.float32), fourier_matrix(uvw, frequency, geometry)
+    exact = (matrix.conj().T @ (matrix @ image.ravel())).real.reshape(geometry.shape)
+    warped = WarpedConvolution(geometry, np.array(tilt), convolution, torch.device("cpu"))
+    with_warp, without = (
+        np.linalg.norm(hessian(torch.from_numpy(image)[None])[0].numpy() - exact) / np.linalg.norm(exact)
+        for hessian in (warped, convolution(geometry.shape))
+    )
+    assert with_warp < 0.03 and without > 0.2
 
 
 @pytest.mark.parametrize("size", ["192", "203x150"])

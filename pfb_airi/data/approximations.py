@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -22,6 +22,7 @@ from pfb_airi.operators.convolution import (
     tapered_convolution,
     whole_convolution,
 )
+from pfb_airi.operators.snapshot import MOST_STRETCH, WarpedConvolution
 from pfb_airi.operators.spectrum import SpectralBasis
 from pfb_airi.resources import memory_limit
 
@@ -29,6 +30,7 @@ SMALL_IMAGE = 800**2  # pixels up to which a doubled grid costs less than the ma
 WIDEST_DOUBLED = 0.35  # the direction cosine of a corner, beyond which a doubled image nears the horizon
 SHORTEST_TAPER = 64  # pixels
 MOST_KEPT_PIXELS = 2**24  # a larger PSF is made again when the sky gains a plane, to save memory
+SNAPSHOT = 0.1  # the most of w's mean square that may lie off the plane of the array
 CONVOLVED_POWER = 0.02  # of a mosaic's beams: fainter parts are left to the major cycles
 
 
@@ -37,21 +39,30 @@ def _coherence(geometry: Geometry, band: Band) -> float:
     return 1 / max(math.pi * band.w_rms * max(geometry.shape) * geometry.cell**2, 1e-12)
 
 
+def _is_narrow(geometry: Geometry, band: Band) -> bool:
+    return _coherence(geometry, band) >= max(geometry.shape) / 2
+
+
 def choose_psfs(geometry: Geometry, band: Band, budget: float | None) -> list[str]:
     """The kinds of PSF to try, the quickest first. Checkpoints keep it, as the `budget` may change."""
     if geometry.radius > WIDEST_DOUBLED or 8 * gridding_bytes(geometry, 0) > (budget or memory_limit()):
         return ["tapered"]
-    narrow = _coherence(geometry, band) >= max(geometry.shape) / 2 and geometry.pixels <= SMALL_IMAGE
-    return ["doubled"] if narrow else ["tapered", "doubled"]
+    if _is_narrow(geometry, band) and geometry.pixels <= SMALL_IMAGE:
+        return ["doubled"]
+    return ["tapered", "doubled"]
 
 
 @dataclass(frozen=True, eq=False)
 class Approximations:
-    """A PSF is either "tapered", on a grid little larger than the image, or whole, on a "doubled" one."""
+    """A PSF is either "tapered", on a grid little larger than the image, or whole, on a "doubled" one.
+
+    If those are too poor for a snapshot, the whole PSF is applied to a "warped" image.
+    """
 
     measurement: Measurement
     band: Band
     psfs: list[str]
+    without_w: bool = False  # whether the PSFs are for a `WarpedConvolution`
     _made: dict[tuple, Array] = field(default_factory=dict)  # kept for when the sky gains a plane
 
     @staticmethod
@@ -60,14 +71,28 @@ class Approximations:
         weights = replace(measurement.weights, dropped={}, lost={})
         return Approximations(replace(measurement, weights=weights), band, psfs)
 
+    @cached_property
+    def _tilt(self) -> Array | None:
+        """Of the array's plane, if the data are a wide-field snapshot that a warp can serve."""
+        geometry = self.measurement.store.geometry
+        if self.measurement.mosaic or "doubled" not in self.psfs or _is_narrow(geometry, self.band):
+            return None
+        tilt, off_plane = self.measurement.array_plane()
+        return tilt if off_plane < SNAPSHOT and math.hypot(*tilt) * geometry.radius < MOST_STRETCH else None
+
     def name(self, rank: int) -> str:
-        return self.psfs[rank] if rank < len(self.psfs) else "exact"
+        names, geometry = self.psfs, self.measurement.store.geometry
+        if rank and self._tilt is not None:
+            # A warp doubles an iteration's cost, but with a strong w-term the plain PSF only does harm.
+            strong = _coherence(geometry, self.band) < max(geometry.shape) / 4
+            names = ["tapered", "warped"] if strong else [*names, "warped"]
+        return names[rank] if rank < len(names) else "exact"
 
     def _moment(self, basis: SpectralBasis, power: int, shape: tuple[int, int], pixels: int) -> Array:
         """The PSF of a source whose spectrum is a power of the basis's variable."""
         measurement, geometry = self.measurement, self.measurement.store.geometry
         spectrum = partial(basis.power, power) if power else None
-        if pixels > 1 or power or measurement.mosaic:
+        if pixels > 1 or power or measurement.mosaic or self.without_w:
             return measurement.flat_psf(1e-3 if pixels > 1 else 1e-4, shape, pixels, spectrum)
         if shape == geometry.shape and not measurement.weights.changes_psf:
             return joint_image(measurement.store, measurement.bands, "psf")
@@ -131,4 +156,9 @@ class Approximations:
             return MosaicConvolution(
                 [self._of_pointing(name, basis, planes, device, p) for p in mosaic.observed]
             )
-        return self._convolution(name, basis, planes, device, self.measurement.store.geometry.shape)
+        geometry = self.measurement.store.geometry
+        if name == "warped" and self._tilt is not None:
+            flat = replace(self, without_w=True, _made={})
+            convolution = partial(flat._convolution, "doubled", basis, planes, device)
+            return WarpedConvolution(geometry, self._tilt, convolution, device)
+        return self._convolution(name, basis, planes, device, geometry.shape)

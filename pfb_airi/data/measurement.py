@@ -9,7 +9,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from pfb_airi.cluster import Cluster
-from pfb_airi.core import Array, Geometry, Visibilities
+from pfb_airi.core import LIGHT_SPEED, Array, Geometry, Visibilities
 from pfb_airi.data import blocks
 from pfb_airi.data.blocks import Block, Samples
 from pfb_airi.data.mosaic import Cutout, Mosaic
@@ -170,6 +170,12 @@ def _band_weights(weights: Reweighting, samples: Samples, _: int) -> list[tuple[
     return [(band_of(rows.part), float(values.sum(dtype=float))) for rows, values in parts]
 
 
+def _uvw_moments(weights: Reweighting, samples: Samples, _: int) -> Array:
+    weighted = weights.of(samples)
+    of_rows = weighted.weight @ ((weighted.frequency / LIGHT_SPEED) ** 2).astype(np.float32)
+    return (weighted.uvw.T * of_rows) @ weighted.uvw
+
+
 def _dirty(imager: _Imager, samples: Samples, threads: int) -> Images:
     return imager(samples.data, samples, threads, long_sums=True)
 
@@ -308,6 +314,12 @@ class Measurement:
     def dirty(self) -> Array:
         accuracy = min(1e-5, *(self.store.bands[band].accuracy for band in self.bands))
         return self._imaged(_dirty, Gridder(self.store.geometry, accuracy), FLAT, slice(1))[0]
+
+    def array_plane(self) -> tuple[Array, float]:
+        """The (a, b) that best fit w = a u + b v, and the share of w's mean square that this leaves."""
+        moments = self.sum(partial(_uvw_moments, self.weights))
+        tilt = np.linalg.lstsq(moments[:2, :2], moments[:2, 2])[0]
+        return tilt, 1 - float(tilt @ moments[:2, 2]) / max(moments[2, 2], 1e-30)
 
     def psf(
         self, accuracy: float, geometry: Geometry, spectrum: Callable[[Array], Array] | None = None
