@@ -53,6 +53,12 @@ def test_a_flat_narrow_band_keeps_one_term(imager, algorithm):
     assert imager.summary["bands"][0]["spectral_terms"] == 1
 
 
+def test_what_a_short_run_has_left_is_not_taken_for_lines(imager, caplog):
+    imager.image(observed([*POINTS, CLOUD], **WIDE_BAND), bands=4, max_iterations=8)
+    assert all(band["joined"] for band in imager.summary["bands"])
+    assert "not searched for lines" in caplog.text and not imager.summary["converged"]
+
+
 def test_bands_that_are_not_joined_know_nothing_of_each_other(imager):
     window = observed(POINTS, **WIDE_BAND)
     first = imager.image(window, bands=2, join_bands=False)
@@ -102,9 +108,12 @@ def test_a_starting_model_brings_its_points_and_spectra(imager, algorithm):
         assert cloud_flux(prefix, band["band"]) == pytest.approx(CLOUD.at(band["frequency"]), rel=0.03)
 
 
-def test_spectral_terms_stay_within_the_memory_budget(imager, caplog, monkeypatch):
+@pytest.mark.parametrize("budget", ["2GB", None])
+def test_spectral_terms_stay_within_the_memory_budget(imager, caplog, monkeypatch, budget):
+    """Without a budget, a third term would just fit the machine, but leave nothing for the system."""
+    monkeypatch.setattr("pfb_airi.runs.memory.memory_limit", lambda: 2.5e9)
     monkeypatch.setattr("pfb_airi.runs.memory.PLANE_BYTES", 1e9 / 64**2)
-    imager.image(observed([CLOUD], **WIDE_BAND), memory="2GB", max_iterations=100)
+    imager.image(observed([CLOUD], **WIDE_BAND), memory=budget, max_iterations=100)
     assert imager.summary["bands"][0]["spectral_terms"] == 2
     assert caplog.text.count("the data need more than 2 spectral term(s)") == 1
 

@@ -42,6 +42,7 @@ class _Continuum:
     brightness: Array  # Jy/beam
     beam: float  # pixels
     excess: float  # the noise and the errors in the data, over the thermal noise
+    cut_short: bool  # whether the iteration cap came before the final noise level
 
 
 def _fit_continuum(
@@ -57,7 +58,7 @@ def _fit_continuum(
         model, figures = fitted_model(run, fit), figures_of(job, run, fit, started)
         sky, operator = data.prediction(state.checked_sky), data.measurement
         brightness = joint_image(store, bands, "dirty") - fit.residual[0].cpu().numpy() * data.residual_unit
-        excess = state.noise.excess * state.noise.continuation
+        excess, cut_short = state.noise.excess * state.noise.continuation, not state.noise.is_final
         calibration, beam = run.calibration, run.baselines.width
         del run, state, fit, data  # which makes room for the bands' residuals
         if not everything:
@@ -72,7 +73,7 @@ def _fit_continuum(
             )
         for band, residual in operator.band_residuals(sky):
             residuals.images[band] = residual
-        return _Continuum(model, figures, calibration, operator.weights, brightness, beam, excess)
+        return _Continuum(model, figures, calibration, operator.weights, brightness, beam, excess, cut_short)
 
 
 def _without_continuum(job: Job, cluster: Cluster, first: _Continuum, residuals: Residuals) -> _Continuum:
@@ -93,6 +94,10 @@ def _find_continuum(job: Job, cluster: Cluster, residuals: Residuals) -> tuple[_
     # A few of a cube's many channels give a continuum that is good enough to find the lines with.
     first = job.line_free_bands or bands[:: math.ceil(len(bands) / SEARCHED_WITH)]
     fit = _fit_continuum(job, cluster, first, residuals)
+    if fit.cut_short and not (job.wants_lines or job.store.cube):
+        # What such a fit has left differs from band to band, and would pass for lines.
+        log.warning("the joined bands stopped far from the noise, so they were not searched for lines")
+        return fit, Lines([], Smoothing(0))
     lines = LineFinder(residuals, fit.brightness, fit.beam, fit.excess).find()
     if options.line_free:
         return fit, lines

@@ -6,7 +6,8 @@ from pfb_airi.data.blocks import gridding_bytes
 from pfb_airi.options.imaging import Solving
 from pfb_airi.resources import BASE_BYTES, memory_limit, require_memory
 
-PLANE_BYTES = 42  # for each pixel of each further spectral term
+PLANE_BYTES = 55  # for each pixel of each further spectral term
+MACHINE_SHARE = 0.9  # of its memory that further spectral terms may fill, if no budget is given
 
 
 def _needed_bytes(
@@ -32,7 +33,6 @@ def check_memory(
 
 def planes_within_budget(algorithm: Algorithm, geometry: Geometry, samples: int, options: Solving) -> int:
     """The most spectral terms that one solver has room for, whatever happens to be free."""
-    spare = (
-        (options.memory or memory_limit()) - BASE_BYTES - _needed_bytes(algorithm, geometry, samples, 1, 1, 1)
-    )
+    budget = options.memory or MACHINE_SHARE * memory_limit()
+    spare = budget - BASE_BYTES - _needed_bytes(algorithm, geometry, samples, 1, 1, 1)
     return 1 + int(spare // (PLANE_BYTES * geometry.pixels))
